@@ -1,0 +1,4 @@
+from .errors import InputError as InputError
+from .protocol.axes import over as over
+
+__version__: str

@@ -1,0 +1,64 @@
+"""The errors that sleepjax raises, and the checks of user input that several parts share."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+
+class InputError(ValueError):
+    """Something the user gave cannot be used. The message names the cause."""
+
+
+def unknown_name(kind: str, name: object, choices: Iterable[object]) -> InputError:
+    """An error for a name that is not among `choices`, pointing at the nearest one."""
+    known = {str(choice).lower(): str(choice) for choice in choices}
+    nearest = difflib.get_close_matches(str(name).lower(), known, n=1, cutoff=0.5)
+    hint = f" Did you mean {known[nearest[0]]!r}?" if nearest else ""
+    listed = ", ".join(list(known.values())[:30]) + (", ..." if len(known) > 30 else "")
+    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {listed or 'nothing'}.")
+
+
+def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
+    """Refuse a `value` that is not one of `choices`."""
+    choices = list(choices)
+    if value not in choices:
+        raise unknown_name(name, value, choices)
+
+
+def check_count(name: str, value: Any, low: int = 1, high: int | None = None) -> int:
+    """`value` as an int, if it is a whole number in [low, high]."""
+    number = np.asarray(value)
+    if number.ndim or number.dtype.kind not in "iuf" or not np.isfinite(number) or number != int(number):
+        raise InputError(f"{name} must be a whole number, not {value!r}.")
+    if number < low:
+        raise InputError(f"{name} must be at least {low}, not {int(number):,}.")
+    if high is not None and int(number) > high:
+        raise InputError(f"{name} is limited to {high:,}, but is {int(number):,}.")
+    return int(number)
+
+
+def check_numbers(
+    name: str, values: Any, low: float = -np.inf, high: float = np.inf, ndim: int | tuple[int, ...] | None = None
+) -> np.ndarray:
+    """`values` as a non-empty float array, if all are finite and within [low, high]."""
+    try:
+        array = np.asarray(values)
+        array = array if array.dtype.kind == "f" else array.astype(float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be numbers in a regular array, not {values!r:.80}.") from None
+    allowed = (ndim,) if isinstance(ndim, int) else ndim
+    if allowed is not None and array.ndim not in allowed:
+        shapes = " or ".join(("a number", "a vector", "a matrix", "a 3-D array")[rank] for rank in allowed)
+        raise InputError(f"{name} must be {shapes}, but has shape {array.shape}.")
+    if array.size == 0:
+        raise InputError(f"{name} is empty.")
+    bad = ~(np.isfinite(array) & (array >= low) & (array <= high))
+    if bad.any():
+        index = np.unravel_index(bad.argmax(), array.shape)
+        where = f" at index {', '.join(map(str, index))}" if index else ""
+        wanted = "finite" if (low, high) == (-np.inf, np.inf) else f"finite and in [{low:g}, {high:g}]"
+        found = "NaN" if np.isnan(array[index]) else f"{array[index]:g}"
+        raise InputError(f"{name} must be {wanted}, but is {found}{where}.")
+    return array

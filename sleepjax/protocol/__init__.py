@@ -1,0 +1,1 @@
+"""What learners, environments and the engine agree on."""

@@ -1,0 +1,79 @@
+"""Named axes: `over` stands in for any setting, and `substitute` puts a value in its place."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from sleepjax.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Axis:
+    """A setting that takes several values. `labels` name them in the result, where the user gave names."""
+
+    name: str
+    values: tuple[Any, ...]
+    labels: tuple[Any, ...] | None = None
+
+
+def over(name: str, values: Iterable[Any] | Mapping[Any, Any]) -> Any:
+    """Sweep a setting: use this in its place, and the result gains an axis called `name`.
+
+    Uses of one name move together. Give a dict to label values that are not numbers or text.
+
+    >>> over("cost", [0.05, 0.5]).values
+    (0.05, 0.5)
+    """
+    if not isinstance(name, str) or not name.isidentifier():
+        raise InputError(f"An axis name must be a Python identifier, not {name!r}.")
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise InputError(f"Axis {name!r} needs a list of values, not {values!r}.")
+    labelled = isinstance(values, Mapping)
+    axis = Axis(name, tuple(values.values()), tuple(values)) if labelled else Axis(name, tuple(values))  # type: ignore
+    if not axis.values:
+        raise InputError(f"Axis {name!r} has no values.")
+    return axis
+
+
+def _parts(setting: Any) -> dict[Any, Any]:
+    """The settings nested directly inside `setting`."""
+    if dataclasses.is_dataclass(setting) and not isinstance(setting, type):
+        return {field.name: getattr(setting, field.name) for field in dataclasses.fields(setting) if field.init}
+    if type(setting) in (list, tuple):
+        return dict(enumerate(setting))
+    return setting if type(setting) is dict else {}
+
+
+def find_axes(setting: Any) -> Iterator[Axis]:
+    """Every axis inside `setting`, at any depth."""
+    if isinstance(setting, Axis):
+        yield setting
+        yield from find_axes(setting.values)
+    else:
+        for part in _parts(setting).values():
+            if not isinstance(part, float | int):
+                yield from find_axes(part)
+
+
+def substitute(setting: Any, point: Mapping[str, int]) -> Any:
+    """`setting` with each axis replaced by its value number `point[name]`. Untouched parts keep their identity."""
+    if isinstance(setting, Axis):
+        return substitute(setting.values[point[setting.name]], point)
+    parts = _parts(setting)
+    filled = {name: part if isinstance(part, float | int) else substitute(part, point) for name, part in parts.items()}
+    if all(filled[name] is part for name, part in parts.items()):
+        return setting
+    if dataclasses.is_dataclass(setting) and not isinstance(setting, type):
+        return dataclasses.replace(setting, **filled)
+    return filled if isinstance(setting, dict) else type(setting)(filled.values())
+
+
+class Settings:
+    """Base of frozen dataclasses whose fields may hold axes. `check` runs once every field has a value."""
+
+    def __post_init__(self) -> None:
+        if next(find_axes(self), None) is None:
+            self.check()
+
+    def check(self) -> None:
+        """Raise `InputError` if a setting cannot be used."""
