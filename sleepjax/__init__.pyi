@@ -1,3 +1,4 @@
+from . import graphs as graphs
 from .errors import InputError as InputError
 from .protocol.axes import over as over
 
