@@ -1,0 +1,1 @@
+"""Labelled data sets: the `Dataset` record, and `load_dataset` for files, frames and names."""

@@ -1,0 +1,171 @@
+"""The record of a labelled data set."""
+
+import hashlib
+import sys
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sleepjax.data.targets import check_labels, encode_targets, resolve_classes
+from sleepjax.errors import InputError, check_count, check_numbers
+
+
+class Split(NamedTuple):
+    """Two disjoint parts of one data set."""
+
+    train: "Dataset"
+    test: "Dataset"
+
+
+class Dataset:
+    """Rows of raw features with one label each. Immutable, and equal only to itself.
+
+    Args:
+        features: rows x d numbers, as an array or a DataFrame. A vector is one feature. `load_dataset` also takes
+            categories and missing cells.
+        labels: one text or number for each row.
+        task: "binary", "multiclass" or "regression". Inferred from the labels if left out.
+        positive: a label to set against all the others, which makes the task binary.
+        feature_names: by default a DataFrame's columns, or x0, x1, ...
+        name: what results and plots call the data.
+        notes: sentences on how the data was read.
+
+    Attributes:
+        features: a read-only float copy, unscaled. float32 stays float32.
+        labels: the original values, also when `positive` is given.
+        classes: the sorted distinct labels; [negative, positive] for a binary task; None for regression.
+        targets: each row's int32 index into `classes`, or its float label for regression.
+        rows, source: for a part made by `split`, its indices into the parent and the parent's fingerprint.
+
+    Example:
+        >>> data = Dataset([[0.1], [0.7], [0.4]], ["cat", "dog", "eel"], positive="dog")
+        >>> data.task, data.targets.tolist()
+        ('binary', [0, 1, 0])
+    """
+
+    features: np.ndarray
+    labels: np.ndarray
+    task: str
+    classes: np.ndarray | None
+    targets: np.ndarray
+    positive: Any
+    feature_names: tuple[str, ...]
+    name: str
+    notes: tuple[str, ...]
+    rows: np.ndarray | None = None
+    source: str | None = None
+
+    def __init__(
+        self,
+        features: Any,
+        labels: Any,
+        *,
+        task: str | None = None,
+        positive: Any = None,
+        feature_names: Iterable[object] | None = None,
+        name: str = "data",
+        notes: Iterable[str] = (),
+    ) -> None:
+        matrix, values = _check_features(features), check_labels(labels)
+        if len(values) != len(matrix):
+            raise InputError(f"features has {len(matrix):,} rows, but there are {len(values):,} labels.")
+        _check_same_order(features, labels)
+        if feature_names is None:
+            feature_names = getattr(features, "columns", [f"x{index}" for index in range(matrix.shape[1])])
+        names = tuple(map(str, feature_names))
+        if len(names) != matrix.shape[1]:
+            raise InputError(f"features has {matrix.shape[1]} columns, but there are {len(names)} feature_names.")
+        task, classes, positive = resolve_classes(values, task, positive)
+        self._fill(
+            features=matrix,
+            labels=values,
+            task=task,
+            classes=classes,
+            targets=encode_targets(values, classes, positive),
+            positive=positive,
+            feature_names=names,
+            name=str(name),
+            notes=tuple(notes),
+        )
+
+    def _fill(self, **fields: Any) -> None:
+        for value in fields.values():
+            if isinstance(value, np.ndarray):
+                value.setflags(write=False)
+        vars(self).update(fields)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"A Dataset is immutable. Build a new one to change {name!r}.")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def __repr__(self) -> str:
+        if self.classes is None:
+            task = f"regression on {self.targets.min():g} to {self.targets.max():g}"
+        elif self.task == "binary":
+            (negative, positive), count = self.classes.tolist(), int(self.targets.sum())
+            task = f"binary, {positive!r} ({count:,}) against {negative!r} ({len(self) - count:,})"
+        else:
+            task = f"{len(self.classes)} classes"
+        return f"<Dataset {self.name!r}: {len(self):,} rows x {self.features.shape[1]} features, {task}>"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the features, labels, task and classes. Names and notes are left out."""
+        classes = None if self.classes is None else self.classes.tolist()
+        layout = (self.features.shape, self.features.dtype.str, self.labels.dtype.str, self.task, classes)
+        digest = hashlib.sha256(repr(layout).encode())
+        for array in (self.features, self.labels):
+            digest.update(np.ascontiguousarray(array).view(np.uint8).data)
+        return digest.hexdigest()
+
+    def split(self, fraction: float = 0.5, key: int = 0) -> Split:
+        """Shuffle the rows with the seed `key`, and put `fraction` of them in `train` and the rest in `test`.
+
+        Both parts keep this data set's task and classes, even where one lacks a class.
+        """
+        count = round(float(check_numbers("fraction", fraction, 0, 1, ndim=0)) * len(self))
+        if not 0 < count < len(self):
+            raise InputError(f"fraction={fraction} of {len(self):,} rows leaves one part empty.")
+        order = np.random.default_rng(check_count("key", key, low=0)).permutation(len(self))
+        return Split(self._part("train", order[:count]), self._part("test", order[count:]))
+
+    def _part(self, role: str, rows: np.ndarray) -> "Dataset":
+        part = object.__new__(Dataset)
+        part._fill(
+            **{field: getattr(self, field)[rows] for field in ("features", "labels", "targets")},
+            **{field: getattr(self, field) for field in ("task", "classes", "positive", "feature_names")},
+            name=f"{self.name} ({role})",
+            notes=(*self.notes, f"The {role} part: {len(rows):,} of {len(self):,} rows, shuffled."),
+            rows=rows,
+            source=self.fingerprint,
+        )
+        return part
+
+
+def _check_features(features: Any) -> np.ndarray:
+    if hasattr(features, "select_dtypes"):
+        other = features.select_dtypes(exclude=["number", "bool"]).columns
+        if len(other):
+            raise InputError(f"Column {other[0]!r} is not numeric. load_dataset(frame, label=...) encodes categories.")
+    matrix = check_numbers("features", features.toarray() if hasattr(features, "toarray") else features, ndim=(1, 2))
+    dtype = np.float32 if matrix.dtype.itemsize <= 4 else np.float64
+    return np.array(matrix.reshape(len(matrix), -1), dtype=dtype, order="C")
+
+
+def _check_same_order(features: Any, labels: Any) -> None:
+    """Refuse pandas objects that hold the same rows in two orders: pairing by position or by index would differ."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not all(isinstance(part, pandas.DataFrame | pandas.Series) for part in (features, labels)):
+        return
+    if not features.index.equals(labels.index) and features.index.isin(labels.index).all():
+        raise InputError(
+            "features and labels have the same index in different orders. Pass labels.loc[features.index] to pair "
+            "them by index, or labels.to_numpy() to pair them by position."
+        )
