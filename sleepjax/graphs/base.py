@@ -158,16 +158,16 @@ def to_matrix(graph: Any, *, num_arms: int | None = None, key: int = 0) -> np.nd
     >>> to_matrix(None, num_arms=2).tolist()
     [[True, False], [False, True]]
     """
+    return named_matrix(graph, num_arms=num_arms, key=key).probabilities
+
+
+def named_matrix(graph: Any, *, num_arms: int | None = None, key: int = 0) -> Matrix:
+    """As `to_matrix`, but keeping the arms' names."""
     if axis := next(find_axes(graph), None):
         raise InputError(f"The graph is swept over {axis.name!r}, but one graph is needed here.")
     family = as_family(graph)
     size = family.num_arms if num_arms is None else num_arms
     if size is None:
         raise InputError(f"{type(family).__name__} has no size of its own: give num_arms=.")
-    size = family.size(size)
-    matrix = family.matrix(size, np.random.default_rng(check_count("key", key, low=0)))
-    if type(family) is not Matrix:
-        matrix = check_matrix(f"The matrix of {type(family).__name__}", matrix)
-    if len(matrix) != size:
-        raise InputError(f"{type(family).__name__} gave a matrix of {len(matrix)} arms, not {size}.")
-    return matrix
+    size, rng = family.size(size), np.random.default_rng(check_count("key", key, low=0))
+    return family if type(family) is Matrix else Matrix(family.matrix(size, rng), family.names, num_arms=size)

@@ -1,0 +1,113 @@
+"""The table of graph parameters that a learner is given. Work is counted, never timed, so it is reproducible."""
+
+import functools
+import hashlib
+
+import numpy as np
+
+from sleepjax.graphs.base import check_matrix
+from sleepjax.graphs.covering import lightest_cover
+from sleepjax.graphs.independence import heaviest_independent_set
+from sleepjax.graphs.solving import MAX_ENTRIES, Deadline
+from sleepjax.graphs.structure import Limits, levels, reaches
+from sleepjax.protocol.analysis import THRESHOLDS, Analysis
+
+SIMPLEX_STEPS = 3_000
+BALANCING_STEPS = 100
+
+
+def analyse(matrix: np.ndarray) -> Analysis:
+    """The parameters of a K x K matrix of edge probabilities, as read-only arrays. Results are cached by content.
+
+    >>> float(analyse(np.eye(3)).independence[0])
+    3.0
+    """
+    matrix = check_matrix("The graph", matrix)
+    slot = _cache_slot(len(matrix), hashlib.sha256(matrix.data).digest())
+    if not slot:
+        slot.append(_analyse(matrix))
+    return slot[0]
+
+
+@functools.lru_cache(maxsize=8192)
+def _cache_slot(size: int, digest: bytes) -> list[Analysis]:
+    """Where a matrix's analysis is kept. Keyed by digest, so that the cache holds no matrix."""
+    return []
+
+
+def _analyse(matrix: np.ndarray) -> Analysis:
+    limits = Limits(matrix)
+    thresholds = choose_thresholds(levels(matrix), limits)
+    independence = np.zeros(len(thresholds), np.float32)
+    dominating = np.zeros((len(thresholds), len(matrix)), bool)
+    for row, level in enumerate(thresholds):
+        edges = reaches(matrix, level)
+        independence[row] = heaviest_independent_set(edges, Deadline()).value
+        dominating[row, list(lightest_cover(edges[:, limits.weak_arms(level)], Deadline()).members)] = True
+    independence = np.minimum.accumulate(independence[::-1])[::-1]  # a bound for fewer edges holds for more
+    rows = np.minimum(np.arange(THRESHOLDS), len(thresholds) - 1)
+    analysis = Analysis(
+        threshold=thresholds[rows],
+        observable=thresholds[rows] <= limits.seen.min(),
+        strong=thresholds[rows] <= limits.strong.min(),
+        independence=independence[rows],
+        dominating=dominating[rows],
+        cover=least_plays(matrix),
+    )
+    for array in analysis:
+        array.flags.writeable = False
+    return analysis
+
+
+def choose_thresholds(candidates: np.ndarray, limits: Limits) -> np.ndarray:
+    """At most `THRESHOLDS` of the candidates: the least, the last of each class, and others spread geometrically."""
+    if len(candidates) <= THRESHOLDS:
+        return candidates
+    observable = int(np.searchsorted(candidates, limits.seen.min(), side="right"))
+    if observable:  # higher thresholds leave an arm unseen, so they only fill spare rows
+        candidates = candidates[: max(observable, THRESHOLDS)]
+    chosen = set(np.searchsorted(candidates, [0, limits.strong.min(), limits.seen.min()]).tolist())
+    logs = np.log(candidates, dtype=float)
+    distance = functools.reduce(np.minimum, (np.abs(logs - logs[index]) for index in chosen))
+    while len(chosen) < THRESHOLDS:
+        chosen.add(farthest := int(distance.argmax()))
+        distance = np.minimum(distance, np.abs(logs - logs[farthest]))
+    return candidates[sorted(chosen)]
+
+
+def least_plays(matrix: np.ndarray) -> np.ndarray:
+    """The plays z of least total for which z @ matrix is at least 1 at every arm that can be seen.
+
+    Where the linear programme is too large, the plays still suffice but their total may not be the least.
+    """
+    chances = matrix[:, matrix.any(axis=0)]
+    if not chances.size:
+        return np.zeros(len(matrix), np.float32)
+    plays = _solve_plays(chances) if np.count_nonzero(chances) <= MAX_ENTRIES else None
+    if plays is None:
+        plays = _balance_plays(chances.astype(np.float32, copy=False))
+    return (plays / np.einsum("i,ij->j", plays, chances).min()).astype(np.float32)
+
+
+def _solve_plays(chances: np.ndarray) -> np.ndarray | None:
+    from scipy import optimize, sparse
+
+    best = chances.max(axis=0).astype(float)  # each constraint is scaled by it, as HiGHS drops tiny coefficients
+    if len(chances) <= 200:  # dense input is quicker to hand over
+        table = chances.T / -best[:, None]
+    else:
+        table = sparse.diags_array(-1 / best) @ sparse.csr_array(chances).T
+    options = {"maxiter": SIMPLEX_STEPS, "presolve": False}
+    result = optimize.linprog(np.ones(len(chances)), table, -1 / best, method="highs-ds", options=options)
+    return np.maximum(result.x, 0) if result.success else None
+
+
+def _balance_plays(chances: np.ndarray) -> np.ndarray:
+    """Shares of play, moved step by step towards the arms that reveal whatever is seen least."""
+    shares = np.full(len(chances), 1 / len(chances), np.float32)
+    for sharpness in np.geomspace(1, 50, BALANCING_STEPS).tolist():
+        seen = shares @ chances
+        worth = chances @ (seen.min() / seen) ** sharpness
+        shares = np.maximum(shares * (worth / worth.max()) ** (1 / sharpness), 1e-12)
+        shares /= shares.sum()
+    return shares.astype(float)

@@ -1,0 +1,113 @@
+"""`draw`: a picture of a feedback graph."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sleepjax.graphs.base import named_matrix
+from sleepjax.graphs.layout import positions
+from sleepjax.graphs.structure import CLASS_NAMES, Limits
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MAX_NAMED = 80  # arms; larger graphs are drawn without names or arrows
+MAX_DRAWN = 200_000  # directed edges; past it, a random sample is drawn
+COLOURS = {"strongly observable": "#56B4E9", "weakly observable": "#F0E442", "never seen": "#D55E00"}
+
+
+def draw(graph: Any, ax: "Axes | None" = None, *, num_arms: int | None = None, key: int = 0) -> "Figure":
+    """Draw a graph, on `ax` if given, and return the figure.
+
+    An arm's colour is its class and a dark rim is a self-loop. Likelier edges are darker. An arrow from i to j means
+    that playing i reveals j; a plain line reveals both ways with equal probability.
+    """
+    import matplotlib.pyplot as plt
+
+    graph = named_matrix(graph, num_arms=num_arms, key=key)
+    matrix, size = graph.probabilities, len(graph.probabilities)
+    if ax is None:
+        ax = plt.subplots(figsize=(5, 5) if size <= 20 else (8, 8), layout="constrained")[1]
+    sources, targets, sampled = _edges(matrix)
+    chances = matrix[sources, targets].astype(float)
+    points = positions(size, sources, targets, chances)
+    area = 320.0 if size <= MAX_NAMED else max(3.0, 10_000 / size)
+    both_ways = matrix[targets, sources] == matrix[sources, targets]
+    arrows = ~both_ways & (size <= MAX_NAMED) & (np.count_nonzero(~both_ways) <= 1000)
+    lines = ~arrows & (~both_ways | (sources < targets))
+    ends = np.stack([points[sources], points[targets]], axis=1)
+    opacity = (0.12 + 0.88 * chances) * np.clip(20 / np.sqrt(len(sources) + 1), 0.06, 0.8)
+    _draw_edges(ax, ends, opacity, lines, arrows, np.sqrt(area) / 2)
+    limits = Limits(matrix)
+    _draw_arms(ax, points, limits, matrix.diagonal() > 0, area)
+    if size <= MAX_NAMED:
+        _draw_names(ax, points, graph.names or range(size))
+    note = f"\n(a sample of about {MAX_DRAWN:,} edges)" if sampled else ""
+    ax.set_title(f"{size:,} arms, {CLASS_NAMES[limits.observability()]}{note}")
+    ax.set_aspect("equal", adjustable="datalim")
+    ax.margins(0.08)
+    ax.set_axis_off()
+    return ax.figure.figure
+
+
+def _edges(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The two ends of the edges to draw, loops left out, and whether they are only a sample."""
+    share, rng = MAX_DRAWN / max(1, np.count_nonzero(matrix) - np.count_nonzero(matrix.diagonal())), None
+    rows = (np.flatnonzero(row) for row in matrix)
+    if share < 1:
+        rng = np.random.default_rng(0)
+    kept = [row if rng is None else row[rng.random(len(row)) < share] for row in rows]
+    sources, targets = np.repeat(np.arange(len(matrix)), list(map(len, kept))), np.concatenate(kept)
+    return sources[sources != targets], targets[sources != targets], share < 1
+
+
+def _draw_edges(
+    ax: "Axes", ends: np.ndarray, opacity: np.ndarray, lines: np.ndarray, arrows: np.ndarray, radius: float
+) -> None:
+    from matplotlib.collections import LineCollection
+    from matplotlib.patches import FancyArrowPatch
+
+    colours = np.column_stack([np.full((len(ends), 3), 0.2), opacity])
+    many = np.count_nonzero(lines) > 2000
+    ax.add_collection(
+        LineCollection(list(ends[lines]), colors=colours[lines], linewidths=0.3 if many else 1, rasterized=bool(many))
+    )
+    style: dict[str, Any] = {"arrowstyle": "-|>", "connectionstyle": "arc3,rad=0.08", "mutation_scale": 9, "zorder": 2}
+    for (start, end), colour in zip(ends[arrows], colours[arrows], strict=True):
+        ax.add_artist(FancyArrowPatch(start, end, color=colour, shrinkA=radius, shrinkB=radius, lw=0.8, **style))
+
+
+def _draw_arms(ax: "Axes", points: np.ndarray, limits: Limits, loops: np.ndarray, area: float) -> None:
+    from matplotlib.lines import Line2D
+
+    kinds = (limits.strong == 0).astype(int) + (limits.seen == 0)
+    rims = np.where(loops, np.sqrt(area) / 11, 0)
+    ax.scatter(*points.T, s=area, c=np.array([*COLOURS.values()])[kinds], edgecolors="k", linewidths=rims, zorder=3)
+    keys = [(label, colour, 0.0) for kind, (label, colour) in enumerate(COLOURS.items()) if kind in kinds]
+    keys += [("self-loop", "white", 1.5)] if loops.any() else []
+    handles = [
+        Line2D([], [], ls="", marker="o", ms=9, mfc=colour, mec="k", mew=rim, label=label)
+        for label, colour, rim in keys
+    ]
+    ax.legend(handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False, fontsize=9)
+
+
+def _draw_names(ax: "Axes", points: np.ndarray, names: Sequence[Any]) -> None:
+    """Short names go inside their arms, and longer ones above them."""
+    texts = [str(name) for name in names]
+    inside = max(map(len, texts)) <= 3
+    for point, text in zip(points, texts, strict=True):
+        ax.annotate(
+            text,
+            point,
+            (0, 0 if inside else 16),
+            textcoords="offset points",
+            ha="center",
+            va="center_baseline",
+            fontsize=8,
+            zorder=4,
+            parse_math=False,
+            usetex=False,
+        )
