@@ -1,0 +1,170 @@
+"""`plot`: any quantity of a result against the round or an axis."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from sleepjax.errors import InputError, check_choice, check_count
+from sleepjax.plots.chart import Chart, choose_chart
+from sleepjax.plots.figure import check_path, save_figure
+from sleepjax.plots.layout import Layout, arrange, label_panels, new_panels
+from sleepjax.plots.overlays import aligned_bounds, draw_bounds
+from sleepjax.plots.style import (
+    FONT_SIZE,
+    LITERAL,
+    Style,
+    add_legend,
+    add_legend_below,
+    keep_flat,
+    setting_text,
+    styles,
+)
+from sleepjax.results.selection import as_result, is_numeric, with_axis
+from sleepjax.results.statistics import BANDS, MEAN, check_level
+
+
+def plot(
+    result: xr.Dataset,
+    y: str = "regret",
+    x: str = "t",
+    *,
+    kind: str = "curve",
+    band: str | None = "interval",
+    level: float = 0.95,
+    hue: str | None = None,
+    row: str | None = None,
+    col: str | None = None,
+    wrap: int | None = None,
+    bounds: Any = None,
+    logx: bool | None = None,
+    logy: bool = False,
+    sharey: bool | None = None,
+    title: str | None = None,
+    ax: Axes | None = None,
+    save: str | Path | None = None,
+) -> Figure:
+    """Draw the mean over runs of `y` against `x`, with a colour for each learner and a panel for each other setting.
+
+    Args:
+        result: a result of `simulate`, or a selection from one.
+        y: a variable of the result; or `"loss_per_round"`, `"regret_per_round"`, `"fraction_abstained"`,
+            `"coverage"` or `"error"` (the mean loss on rounds with a prediction).
+        x: `"t"` for curves; an axis, for final values against it; or a second quantity, as in
+            `y="error", x="coverage"`, for final values traced along the costs.
+        kind: `"curve"` for means, or `"distribution"` for the final values of single runs.
+        band: `"interval"` for the mean's Student t interval, `"quantile"` for the central share `level` of the runs,
+            `"sd"` for one standard deviation of the runs, or `None`.
+        level: the confidence of an interval, or the share of runs inside a quantile band.
+        hue: the axis shown as colours.
+        row: the axis that runs down the panels.
+        col: the axis that runs across them.
+        wrap: the number of panels side by side.
+        bounds: dashed lines in the units of `y`: `{label: bound}`, or one or more named DataArrays. A bound is a
+            DataArray over some of the result's dimensions, a function of the x values, or a number.
+        logx: a log x axis. By default for rates against `t`, and for axes whose values grow by factors.
+        logy: a log y axis.
+        sharey: one y range for all panels. By default only where learners are in separate panels.
+        title: text above the panels.
+        ax: matplotlib axes to draw in, for a plot of one panel.
+        save: a file to write, such as `"regret.png"` or `"regret.pdf"`.
+
+    Returns:
+        The matplotlib Figure. Its `show()` opens a window.
+
+    >>> result = xr.Dataset({"regret": (("seed", "t"), [[1.0, 4.0], [2.0, 6.0]])}, {"t": [10, 100]})
+    >>> plot(result).axes[0].lines[0].get_ydata()
+    array([1.5, 5. ])
+    """
+    check_choice("kind", kind, ("curve", "distribution"))
+    check_choice("band", band, BANDS)
+    level, path = check_level(level), None if save is None else check_path(save)
+    result = as_result(result)
+    for name in (hue, row, col):
+        result = result if name is None else with_axis(result, name)
+    chart = choose_chart(result, y, x, kind == "distribution")
+    layout = arrange(chart.data, chart.along, hue, row, col, None if wrap is None else check_count("wrap", wrap))
+    if bounds is not None and chart.x:
+        raise InputError(f"Bounds are drawn against t or an axis, and {x!r} is a variable.")
+    overlays = {} if bounds is None else aligned_bounds(bounds, chart.data, chart.along)
+    logx = chart.log_x(logx)
+    numbers = chart.numbers(level, band)
+    if not (numbers[MEAN] > 0 if logy else np.isfinite(numbers[MEAN])).any():
+        raise InputError(f"There is nothing to draw: {y!r} has no {'positive' if logy else 'finite'} value.")
+
+    sharey = "learner" in layout.panels[0] if sharey is None else sharey
+    panels = new_panels(layout, sharey) if ax is None else [_checked(ax, layout)]
+    figure: Any = panels[0].figure.figure  # through a subfigure, if there is one
+    looks = _series_styles(figure, chart.data, layout.hue)
+    entries: dict[str, Artist] = {}
+    for panel, point in zip(panels, layout.panels, strict=True):
+        panel.set(**{scale: "log" for scale, is_log in (("xscale", logx), ("yscale", logy)) if is_log})
+        entries |= _draw_panel(panel, chart, numbers, point, layout.hue, looks)
+        chart.set_ticks(panel)
+    for panel in panels:
+        keep_flat(panel)
+    entries = {look.label: entries[look.label] for look in looks if look.label and look.label in entries}
+    if chart.is_categorical and chart.along == layout.hue:
+        entries = {}
+    if overlays:
+        entries |= draw_bounds(list(zip(panels, layout.panels, strict=True)), overlays, chart.along, layout.hue, looks)
+    label_panels(panels, layout, chart.data, chart.x_label, chart.y.label)
+    _finish(figure, ax, entries, title)
+    if path:
+        save_figure(figure, path)
+    return figure
+
+
+def _checked(ax: Any, layout: Layout) -> Axes:
+    if not isinstance(ax, Axes):
+        raise InputError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")
+    if len(layout.panels) > 1:
+        raise InputError(
+            f"ax holds one panel, but the axes {list(layout.panels[0])} make {len(layout.panels)}. "
+            "Choose one value of each with result.sel, or show one as x= or hue=."
+        )
+    return ax
+
+
+def _series_styles(figure: Figure, data: xr.Dataset, hue: str) -> list[Style]:
+    values = data[hue].values
+    return styles(figure, [setting_text(hue, value) for value in values], values if is_numeric(data[hue]) else None)
+
+
+def _draw_panel(
+    ax: Axes, chart: Chart, numbers: xr.Dataset, point: dict[str, int], hue: str, looks: list[Style]
+) -> dict[str, Artist]:
+    """Draw each series that has values in this panel. Returns their entries for the legend."""
+    lone = {dim: 0 for dim, size in numbers.sizes.items() if size == 1 and dim != chart.along}
+    entries = {}
+    for index in [point[hue]] if hue in point else range(len(looks)):
+        if hue == chart.along:
+            # The series keeps its own position on the x axis, and is blank at the others.
+            series = numbers.isel(lone | point).where(xr.DataArray(np.arange(len(looks)) == index, dims=hue))
+        else:
+            series = numbers.isel(lone | point | {hue: index})
+        if np.isfinite(series[MEAN]).any():
+            slot, slots = (0, 1) if hue in (chart.along, *point) else (index, len(looks))
+            entries[looks[index].label] = chart.draw(ax, series, looks[index], slot, slots)
+    return entries
+
+
+def _finish(figure: Figure, ax: Axes | None, entries: dict[str, Artist], title: str | None) -> None:
+    """Add the legend and title: around the panels of a new figure, or inside the user's own axes."""
+    if ax is None:
+        if entries:
+            add_legend_below(figure, entries)
+        if title:
+            figure.suptitle(title, fontsize=FONT_SIZE + 1, **LITERAL)
+        return
+    if entries:
+        earlier = {str(label): handle for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)}
+        add_legend(
+            ax, {label: handle for label, handle in earlier.items() if label not in entries} | entries, loc="best"
+        )
+    if title:
+        ax.set_title(title, **LITERAL)

@@ -1,0 +1,1 @@
+"""Results: reading, summarising, comparing and storing them."""
