@@ -12,7 +12,7 @@ from sleepjax.graphs.solving import MAX_ENTRIES, Deadline
 from sleepjax.graphs.structure import Limits, levels, reaches
 from sleepjax.protocol.analysis import THRESHOLDS, Analysis
 
-SIMPLEX_STEPS = 3_000
+SIMPLEX_STEPS = 2_000
 BALANCING_STEPS = 100
 
 

@@ -66,7 +66,7 @@ class Description:
             )
         rows[f"regret at T = {self.horizon:,}"] = self._rate(stochastic)
         width = max(map(len, rows))
-        title = f"Feedback graph on {len(matrix):,} arms: {CLASS_NAMES[self.observability]}"
+        title = f"Feedback graph with K = {len(matrix):,}: {CLASS_NAMES[self.observability]}"
         return "\n".join([title, *(f"  {label:<{width}}  {text}" for label, text in rows.items())])
 
     def _with_set(self, parameter: Parameter) -> str:
@@ -114,6 +114,12 @@ def describe(
     settled = {best.observability: best.parameter} if matrix.dtype == bool else {}  # a fixed graph has one threshold
     alpha = settled.get("strong") or parameters.independence_number(graph, time_limit=deadline.left / 3)
     delta = settled.get("weak") or parameters.weak_domination_number(graph, time_limit=deadline.left / 3)
+    cliques = parameters.clique_cover(graph, time_limit=deadline.left / 2)
+    if matrix.dtype == bool and matrix.any(axis=0).all() and matrix.any(axis=1).all():  # every weight is 1
+        alpha_w, delta_w = Parameter(2 * alpha, alpha.exact, [alpha.members] * 2), delta
+    else:
+        alpha_w = parameters.weighted_independence_number(graph, time_limit=deadline.left / 2)
+        delta_w = parameters.weighted_domination_number(graph, time_limit=deadline.left)
     return Description(
         graph=graph,
         horizon=horizon,
@@ -121,9 +127,9 @@ def describe(
         unseen=tuple(names[arm] for arm in np.flatnonzero(limits.seen == 0).tolist()),
         independence=alpha,
         domination=delta,
-        clique_cover=parameters.clique_cover(graph, time_limit=deadline.left / 2),
-        weighted_independence=parameters.weighted_independence_number(graph, time_limit=deadline.left / 2),
-        weighted_domination=parameters.weighted_domination_number(graph, time_limit=deadline.left),
+        clique_cover=cliques,
+        weighted_independence=alpha_w,
+        weighted_domination=delta_w,
         sigma=parameters.sigma(graph),
         threshold=best,
     )

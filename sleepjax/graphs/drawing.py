@@ -22,7 +22,8 @@ def draw(graph: Any, ax: "Axes | None" = None, *, num_arms: int | None = None, k
     """Draw a graph, on `ax` if given, and return the figure.
 
     An arm's colour is its class and a dark rim is a self-loop. Likelier edges are darker. An arrow from i to j means
-    that playing i reveals j; a plain line reveals both ways with equal probability.
+    that playing i reveals j; a plain line reveals both ways with equal probability. Large graphs are drawn with
+    plain lines alone, and without names.
     """
     import matplotlib.pyplot as plt
 
@@ -45,7 +46,7 @@ def draw(graph: Any, ax: "Axes | None" = None, *, num_arms: int | None = None, k
     if size <= MAX_NAMED:
         _draw_names(ax, points, graph.names or range(size))
     note = f"\n(a sample of about {MAX_DRAWN:,} edges)" if sampled else ""
-    ax.set_title(f"{size:,} arms, {CLASS_NAMES[limits.observability()]}{note}")
+    ax.set_title(f"K = {size:,}, {CLASS_NAMES[limits.observability()]}{note}")
     ax.set_aspect("equal", adjustable="datalim")
     ax.margins(0.08)
     ax.set_axis_off()
@@ -54,13 +55,10 @@ def draw(graph: Any, ax: "Axes | None" = None, *, num_arms: int | None = None, k
 
 def _edges(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
     """The two ends of the edges to draw, loops left out, and whether they are only a sample."""
-    share, rng = MAX_DRAWN / max(1, np.count_nonzero(matrix) - np.count_nonzero(matrix.diagonal())), None
-    rows = (np.flatnonzero(row) for row in matrix)
-    if share < 1:
-        rng = np.random.default_rng(0)
-    kept = [row if rng is None else row[rng.random(len(row)) < share] for row in rows]
+    count, rng = int(np.count_nonzero(matrix) - np.count_nonzero(matrix.diagonal())), np.random.default_rng(0)
+    kept = [row[rng.random(len(row)) * count < MAX_DRAWN] for row in map(np.flatnonzero, matrix)]
     sources, targets = np.repeat(np.arange(len(matrix)), list(map(len, kept))), np.concatenate(kept)
-    return sources[sources != targets], targets[sources != targets], share < 1
+    return sources[sources != targets], targets[sources != targets], count > MAX_DRAWN
 
 
 def _draw_edges(
@@ -83,8 +81,8 @@ def _draw_arms(ax: "Axes", points: np.ndarray, limits: Limits, loops: np.ndarray
     from matplotlib.lines import Line2D
 
     kinds = (limits.strong == 0).astype(int) + (limits.seen == 0)
-    rims = np.where(loops, np.sqrt(area) / 11, 0)
-    ax.scatter(*points.T, s=area, c=np.array([*COLOURS.values()])[kinds], edgecolors="k", linewidths=rims, zorder=3)
+    fills, rims = np.array([*COLOURS.values()])[kinds], (loops * np.sqrt(area) / 11).tolist()
+    ax.scatter(points[:, 0], points[:, 1], s=area, c=fills, edgecolors="k", linewidths=rims, zorder=3)
     keys = [(label, colour, 0.0) for kind, (label, colour) in enumerate(COLOURS.items()) if kind in kinds]
     keys += [("self-loop", "white", 1.5)] if loops.any() else []
     handles = [

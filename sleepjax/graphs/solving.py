@@ -89,7 +89,7 @@ def solve_binary(costs: Sequence[float], rows: Sequence[int], low: float, high: 
         integrality=1,
         bounds=optimize.Bounds(0, 1),
         constraints=optimize.LinearConstraint(table, low, high),
-        options={"time_limit": deadline.left, "mip_rel_gap": 0},
+        options={"time_limit": deadline.left, "mip_rel_gap": 0, "presolve": False},
     )
     if result.x is None:
         return Solution()
