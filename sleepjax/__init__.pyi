@@ -1,6 +1,8 @@
 from . import graphs as graphs
 from .data.dataset import Dataset as Dataset
+from .data.loading import load_dataset as load_dataset
 from .errors import InputError as InputError
+from .files.losses import load_losses as load_losses
 from .protocol.axes import over as over
 from .plots.plot import plot as plot
 from .results.compare import compare as compare

@@ -106,6 +106,10 @@ class Dataset:
         return len(self.features)
 
     def __repr__(self) -> str:
+        return f"<Dataset {self.name!r}: {self.describe()}>"
+
+    def describe(self) -> str:
+        """The size and the task, in a few words."""
         if self.classes is None:
             task = f"regression on {self.targets.min():g} to {self.targets.max():g}"
         elif self.task == "binary":
@@ -113,7 +117,7 @@ class Dataset:
             task = f"binary, {positive!r} ({count:,}) against {negative!r} ({len(self) - count:,})"
         else:
             task = f"{len(self.classes)} classes"
-        return f"<Dataset {self.name!r}: {len(self):,} rows x {self.features.shape[1]} features, {task}>"
+        return f"{len(self):,} rows x {self.features.shape[1]} features, {task}"
 
     @cached_property
     def fingerprint(self) -> str:

@@ -1,0 +1,82 @@
+"""Choosing the reader for a file of labelled data, and the formats that say which column is the label."""
+
+import io
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sleepjax.data.arff import read_arff
+from sleepjax.errors import InputError, unknown_name
+from sleepjax.files.arrays import BINARY_SUFFIXES, from_array, load_numpy, read_binary, to_column
+from sleepjax.files.delimited import read_delimited
+from sleepjax.files.layout import sample_lines
+from sleepjax.files.options import TextOptions
+from sleepjax.files.streams import format_suffix, open_text
+from sleepjax.files.table import Column, Table, check_cells
+
+LIBSVM_ROW = re.compile(r"\s*[^\s:;]+(\s+qid:\d+)?(\s+\d+:[^\s:]+)+\s*(#.*\s*)?")
+FEATURE_ARRAYS, LABEL_ARRAYS = ("x", "features", "data", "arr_0"), ("y", "labels", "label", "target", "arr_1")
+
+
+class Found(NamedTuple):
+    """A table, with its label column and its positive class where its source names them."""
+
+    table: Table
+    label: Any = None
+    positive: Any = None
+
+
+def read_file(path: Path, options: TextOptions, label: Any = None) -> Found:
+    """Binary formats are told by their suffix, and text formats by their content."""
+    if format_suffix(path) == ".npz":
+        return _read_npz(path, label)
+    if format_suffix(path) in BINARY_SUFFIXES:
+        return Found(read_binary(path))
+    with open_text(path, options.encoding) as stream:
+        lines = [line for line in sample_lines(stream) if line.strip() and line.lstrip()[0] not in "#%"]
+    if any(line.lstrip().lower().startswith(("@relation", "@attribute")) for line in lines[:5]):
+        return Found(read_arff(path, options.encoding))
+    sparse = sum(bool(LIBSVM_ROW.fullmatch(line)) for line in lines)
+    if options.sep is None and 2 * sparse > sum(len(line.split("#")[0].split()) > 1 for line in lines):
+        return Found(_read_libsvm(path, options), "label")
+    return Found(read_delimited(path, options))
+
+
+def _read_libsvm(path: Path, options: TextOptions) -> Table:
+    from sklearn.datasets import load_svmlight_file
+
+    text = io.BytesIO()
+    with open_text(path, options.encoding) as stream:
+        text.writelines(b"\n" if index < (options.skip or 0) else line.encode() for index, line in enumerate(stream))
+    text.seek(0)
+    try:
+        sparse, labels = load_svmlight_file(text)
+    except (ValueError, OverflowError) as error:
+        line = text.getvalue().count(b"\n", 0, text.tell() - 1) + 1
+        raise InputError(
+            f"line {line} is not a LIBSVM row, `label index:value ...` ({error}). skip= passes over a title."
+        ) from None
+    check_cells(max(sparse.shape[0], 1000), sparse.shape[1])  # A column costs about as much as 1,000 cells.
+    dense = sparse.toarray(order="F")
+    columns = [Column(index + 1, f"x{index}", dense[:, index]) for index in range(dense.shape[1])]
+    return Table([Column(0, "label", labels), *columns], "LIBSVM")
+
+
+def _read_npz(path: Path, label: Any) -> Found:
+    arrays = load_numpy(path)
+    arrays = arrays if isinstance(arrays, dict) else {"table": arrays}
+    if len(arrays) == 1:
+        return Found(from_array(arrays.popitem()[1], "a NumPy array"))
+    if label is not None and label not in arrays:
+        raise unknown_name("array", label, arrays)
+    vectors = [name for name, array in arrays.items() if array.ndim == 1 or array.shape[1:] == (1,)]
+    labels = [label] if label is not None else [name for name in vectors if name.lower() in LABEL_ARRAYS] or vectors
+    others = [name for name, array in arrays.items() if name not in labels and array.ndim == 2]
+    features = [name for name in others if name.lower() in FEATURE_ARRAYS] or others
+    if len(labels) != 1 or len(features) != 1:
+        raise InputError(f"it holds {', '.join(arrays)}. Save a matrix X and a vector y, or name the vector by label=.")
+    table, values = from_array(arrays[features[0]], f"the NumPy array {features[0]!r}"), arrays[labels[0]]
+    if values.size != len(table):
+        raise InputError(f"{features[0]} has {len(table):,} rows, but {labels[0]} has shape {values.shape}.")
+    table.columns.append(to_column(len(table.columns), labels[0], values.ravel()))
+    return Found(table, labels[0])

@@ -1,0 +1,1 @@
+"""The one reader of delimited text, shared by data sets, graph files and loss tables."""

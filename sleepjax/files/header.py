@@ -1,0 +1,114 @@
+"""Telling the title, the column names and the data apart at the top of a table."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from sleepjax.errors import InputError
+from sleepjax.files.cells import is_missing, is_number, resembles_number
+from sleepjax.files.rows import Row
+
+SOURCE_WORDS = ("source", "src", "from", "fromnodeid", "sender", "u", "node1", "nodea", "tail", "start", "origin")
+TARGET_WORDS = ("target", "dst", "to", "tonodeid", "receiver", "v", "node2", "nodeb", "head", "end", "destination")
+LABEL_WORDS = ("label", "labels", "target", "classlabel")
+ASK = "Pass header=True if it holds column names, header=False if it is data, or skip= to pass over lines."
+
+
+def word(name: str) -> str:
+    """A column name without letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+class Top:
+    """The first rows of a table, `width` cells wide, and what the later of them say about each column."""
+
+    def __init__(self, rows: Sequence[Row], width: int) -> None:
+        self.rows, self.width = rows, width
+        self.cells = [row.cells for row in rows]
+        body = [cells for cells in self.cells[len(rows) // 2 :] if len(cells) >= width]
+        given = [[cells[column] for cells in body if not is_missing(cells[column])] for column in range(width)]
+        self.numeric = [column for column, cells in enumerate(given) if 2 * sum(map(is_number, cells)) > len(cells)]
+        self.textual = sorted({column for column, cells in enumerate(given) if cells} - set(self.numeric))
+        self.counts = Counter(
+            cells[column] for cells in self.cells for column in self.textual if column < len(cells) and cells[column]
+        )
+
+    def split(self, pairs_are_data: bool) -> tuple[int | None, int]:
+        """The index of the row of column names, if any, and that of the first row of data."""
+        if not self.numeric:
+            return self._split_texts()
+        first = next((index for index in range(len(self.rows)) if self._is_data(index)), len(self.rows))
+        if first < len(self.rows) and not (first and self._is_full(first - 1) and self._adjoins(first)):
+            return (first, first + 1) if self._is_numbered_header(first, pairs_are_data) else self._names_above(first)
+        return self._names_above(first)
+
+    def _names_above(self, first: int) -> tuple[int | None, int]:
+        above = first - 1
+        if above > 0 and self._is_full(above - 1) and self._adjoins(above):
+            raise InputError(
+                f"lines {self.rows[above - 1].line} and {self.rows[above].line} both look like column names. Delete "
+                f"one, or pass skip={self.rows[above - 1].line} to use the second."
+            )
+        return (above if above >= 0 and self._is_full(above, blanks=self.width // 2) else None), first
+
+    def _adjoins(self, index: int) -> bool:
+        return self.rows[index].line == self.rows[index - 1].line + 1
+
+    def _is_full(self, index: int, blanks: int = 0) -> bool:
+        """Whether the row has a cell for each column, but for `blanks` of them and the first, which may be an index."""
+        cells = self.cells[index]
+        if len(cells) < self.width or any(cells[self.width :]):
+            return False
+        return cells[1 : self.width].count("") <= min(blanks, max(self.width - 2, 0))
+
+    def _recurs(self, index: int) -> bool:
+        """Whether one of the row's texts is found again in a column of text."""
+        cells = self.cells[index]
+        return any(self.counts[cells[column]] > 1 for column in self.textual if column < len(cells))
+
+    def _is_data(self, index: int) -> bool:
+        cells = self.cells[index]
+        if not self._is_full(index, blanks=self.width):  # A row of the wrong length must not pass for a title.
+            return 2 * sum(map(is_number, cells)) > len(cells) or self._recurs(index)
+        given = [cells[column] for column in self.numeric if not is_missing(cells[column])]
+        numbers = sum(map(resembles_number, given))
+        if numbers:
+            return 2 * numbers >= len(given)
+        return self._recurs(index) if given else any(cells[1:])
+
+    def _is_numbered_header(self, index: int, pairs_are_data: bool) -> bool:
+        """Whether a row of numbers names the columns, as the 0,1,2 that pandas writes does."""
+        cells, rest = self.cells[index][: self.width], self.cells[index + 1 :]
+        columns = [column for column, cell in enumerate(cells) if cell.isdecimal()]
+        others = [cell for cell in cells if not cell.isdecimal()]
+        if len(cells) < self.width or len(columns) < 2 or not rest or any(map(is_number, others)):
+            return False
+        numbers = [int(cells[column]) for column in columns]
+        if numbers != list(range(numbers[0], numbers[0] + len(numbers))) or any(self.counts[c] > 1 for c in others):
+            return False
+        below = [[row[column] for row in rest if column < len(row)] for column in columns]
+        unlike = [10 * sum(map(str.isdecimal, column)) <= len(column) for column in below]
+        if numbers[0] == 0 and (any(unlike) or others):
+            return True
+        if len(numbers) > 2 and (all(unlike) or {cell for column in below for cell in column} <= {"0", "1"}):
+            return True
+        if (numbers[0] == 0 and not (pairs_are_data and self.width == 2)) or any(unlike):
+            raise InputError(f"line {self.rows[index].line} counts {', '.join(cells[:4])}. {ASK}")
+        return False
+
+    def _split_texts(self) -> tuple[int | None, int]:
+        """Without numbers to go by, column names are known words, or texts that the data never repeats."""
+        full = [index for index in range(len(self.rows)) if self._is_full(index) or self._recurs(index)]
+        if not full:
+            return None, 0
+        for index in full[:10]:
+            words = set(map(word, self.cells[index]))
+            ends = words & {*SOURCE_WORDS} and words & {*TARGET_WORDS}
+            if (ends or words & {*LABEL_WORDS, "class"}) and not self._recurs(index):
+                return index, index + 1
+        first = full[0]
+        if self._recurs(first) or not any(map(self._recurs, full)):
+            return None, first
+        if self.width > 2 and all(map(self._recurs, full[1:])):
+            return first, first + 1
+        raise InputError(f"nothing tells whether line {self.rows[first].line} is data. {ASK}")

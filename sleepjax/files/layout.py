@@ -1,0 +1,129 @@
+"""Working out how a file of delimited text is laid out, from its first lines."""
+
+import dataclasses
+import re
+import statistics
+from collections.abc import Iterable
+
+from sleepjax.errors import InputError
+from sleepjax.files.cells import clean_text, find_decimal, is_number
+from sleepjax.files.header import Top
+from sleepjax.files.options import TextOptions
+from sleepjax.files.rows import Row, split_rows
+
+SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+SAMPLE_LINES, SAMPLE_CHARACTERS = 1000, 50_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The data follows the first `skip` lines, `width` cells to a row."""
+
+    sep: str
+    decimal: str
+    skip: int
+    width: int
+    names: tuple[str, ...] | None
+    titles: int
+
+    def describe(self) -> str:
+        parts = [f"text separated by {SEPARATORS.get(self.sep, repr(self.sep))}"]
+        parts += ["decimal commas"] if self.decimal == "," else []
+        parts += ["no header" if self.names is None else "a header"]
+        parts += [f"{self.titles} title line{'s' * (self.titles > 1)} skipped"] if self.titles else []
+        return ", ".join(parts)
+
+
+def sample_lines(lines: Iterable[str]) -> list[str]:
+    """Enough lines to see the layout, ending outside quotes. Comments do not count."""
+    sample, count, size, quotes = [], 0, 0, 0
+    for line in lines:
+        sample.append(line)
+        if line.strip() and line[0] not in "#%":
+            count, size, quotes = count + 1, size + len(line), quotes + line.count('"')
+        enough = count >= SAMPLE_LINES or (count >= 24 and size >= SAMPLE_CHARACTERS)
+        if enough and (quotes % 2 == 0 or count >= 2 * SAMPLE_LINES):
+            break
+    return sample
+
+
+def find_layout(lines: list[str], options: TextOptions, inline_comments: bool, pairs_are_data: bool) -> Layout:
+    """The layout of a file that begins with `lines`."""
+    skip, sep = options.skip or 0, options.sep
+    if len(lines) > skip and (hint := re.fullmatch(r'"?sep=(.)"?\n?', lines[skip], re.IGNORECASE)):  # Excel's own
+        skip, sep = skip + 1, sep or hint[1]
+    sep = sep or _find_separator(lines[skip:])
+    rows = list(split_rows(lines, sep, skip=skip, inline_comments=inline_comments))
+    if not rows:
+        raise InputError("it holds no rows of data.")
+    width = _usual_width([row.cells for row in rows])
+    header, first = _find_header(rows, width, options, pairs_are_data)
+    if first >= len(rows):
+        raise InputError("it holds no rows of data.")
+    names = None if header is None else rows[header].cells
+    if names is None and options.header is None:
+        names = _names_above(lines[skip : rows[first].line - 1], rows[first:], sep, width)
+    if names is not None and (len(names) < width or any(names[width:])):
+        raise InputError(f"the header has {len(names)} names, but the rows have {width} cells.")
+    return Layout(
+        sep=sep,
+        decimal=options.decimal or find_decimal((cell for row in rows[first:] for cell in row.cells), sep),
+        skip=rows[first].line - 1,
+        width=width,
+        names=None if names is None else tuple(map(clean_text, names[:width])),
+        titles=first if header is None else header,
+    )
+
+
+def _find_header(rows: list[Row], width: int, options: TextOptions, pairs_are_data: bool) -> tuple[int | None, int]:
+    if options.header is None:
+        return Top(rows, width).split(pairs_are_data)
+    if not options.header:
+        return None, 0
+    wide = (index for index, row in enumerate(rows) if any(row.cells[max(width - 1, 0) : width]))
+    header = 0 if options.skip is not None else next(wide, 0)
+    return header, header + 1
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    """The commonest number of cells, less the columns at the right that are empty throughout."""
+    width = max(statistics.multimode(map(len, rows[len(rows) // 2 :] if len(rows) > 8 else rows)))
+    while width > 1 and not any(cells[width - 1] for cells in rows if len(cells) >= width):
+        width -= 1
+    return width
+
+
+def _find_separator(lines: list[str]) -> str:
+    """The separator that gives most rows one length and the most numbers. White space is the last resort."""
+    tables, shares = {}, {}
+    for sep in SEPARATORS:
+        try:
+            rows = [row.cells for row in split_rows(lines, sep)]
+        except InputError:  # Quotes pair up only under the right separator.
+            continue
+        rows = rows[len(rows) // 2 :][-50:] if len(rows) > 4 else rows[1:] or rows
+        if 2 * sum(len(cells) > 1 for cells in rows) > len(rows):
+            tables[sep] = [cell for cells in rows for cell in cells if cell]
+            shares[sep] = statistics.fmean(map(is_number, tables[sep] or [""]))
+    best = max((sep for sep in shares if sep != " "), key=shares.__getitem__, default=None)
+    if best is None:
+        return " " if " " in shares or not any("," in line and '"' in line for line in lines) else ","
+    if " " in shares:
+        commas_are_decimal = best == "," and all(is_number(cell) for cell in tables[" "] if "," in cell)
+        if shares[" "] > shares[best] and (commas_are_decimal or shares[" "] == 1):
+            return " "
+    return best
+
+
+def _names_above(above: list[str], rows: list[Row], sep: str, width: int) -> list[str] | None:
+    """Column names in a comment, as NumPy writes them, or with no name for a column of row names, as R does."""
+    line = above[-1].strip() if above else ""
+    names = next((row.cells for row in split_rows([line.lstrip("#% ")], sep) if line.count('"') % 2 == 0), None)
+    if not names or width < 2:
+        return None
+    if line[0] in "#%":
+        return names if len(names) == width and not any(map(is_number, names)) and ":" not in line else None
+    starts = [row.cells[0] for row in rows]
+    numbered = any(starts == [str(start + index) for index in range(len(rows))] for start in (0, 1))
+    indexed = starts == names[: len(starts)] or (numbered and (sep != " " or line.startswith('"')))
+    return ["", *names] if len(names) == width - 1 and indexed else None

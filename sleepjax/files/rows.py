@@ -1,0 +1,57 @@
+"""Lines of delimited text as rows of cells."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from sleepjax.errors import InputError
+
+JOINER = "\x1f"  # The cells of a row travel as one string, which Arrow splits far faster than Python would.
+INLINE_COMMENT = re.compile(r"\s+#(\s.*|[^\W\d].*)?$")
+
+
+class Row(NamedTuple):
+    """A row's cells, joined by `JOINER`, and the line on which it starts."""
+
+    line: int
+    joined: str
+
+    @property
+    def cells(self) -> list[str]:
+        return [cell.strip() for cell in self.joined.split(JOINER)]
+
+
+def is_comment(line: str, sep: str) -> bool:
+    """Whether a line is a comment or a code fence. A row whose first cell is #N/A or #ff0000 is neither."""
+    if line.startswith(("```", "// ")):
+        return True
+    if not line.startswith(("#", "%")) or re.match(r"#(N/A|[A-Z/0]+[!?])", line):
+        return False
+    return sep == " " or sep not in line or line[1] in " #%"
+
+
+def split_rows(lines: Iterable[str], sep: str, *, skip: int = 0, inline_comments: bool = False) -> Iterator[Row]:
+    """The rows after the first `skip` lines, without comments and rows that hold nothing."""
+    numbered = itertools.islice(enumerate(lines, 1), skip, None)
+    nothing = f' \t\n\xa0\x1a",;{sep}'
+    for number, line in numbered:
+        if not line.strip(nothing) or (line.lstrip()[0] in "#%`/" and is_comment(line.lstrip(), sep)):
+            continue
+        if '"' in line:
+            first = line.replace("\t", " ").strip(" ") if sep == " " else line
+            reader = csv.reader(
+                itertools.chain([first], (rest for _, rest in numbered), ["\0"]), delimiter=sep, skipinitialspace=True
+            )
+            try:
+                joined = JOINER.join(next(reader))
+            except csv.Error:
+                joined = "\0"
+            if joined.endswith("\0") and reader.line_num > 1:  # The quote swallowed the rest of the file.
+                raise InputError(f"line {number} opens a quote that is never closed.")
+            yield Row(number, joined)
+            continue
+        if (inline_comments or sep == " ") and "#" in line and not re.search(r"#(N/A|[A-Z/0]+[!?])", line):
+            line = INLINE_COMMENT.sub("", line)
+        yield Row(number, JOINER.join(line.split()) if sep == " " else line.rstrip("\n").replace(sep, JOINER))
