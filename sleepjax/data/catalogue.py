@@ -11,7 +11,7 @@ import numpy as np
 
 from sleepjax.data.arff import read_arff
 from sleepjax.data.download import cache_folder, fetch
-from sleepjax.data.formats import Found, read_file
+from sleepjax.data.formats import Found, read_file, read_libsvm
 from sleepjax.errors import InputError
 from sleepjax.files.arrays import from_frame
 from sleepjax.files.options import TextOptions
@@ -67,7 +67,7 @@ def read_paper(name: str, folder: Path | None, options: TextOptions) -> Found:
         found = read_file(_local_file(name, folder), options)
     elif isinstance(entry.source, str):
         advice = f"Get that file on another machine, and pass its path or save it in {cache_folder()}."
-        found = fetch(_address(entry), entry.source, lambda path: read_file(path, options), advice)
+        found = fetch(_address(entry), entry.source, lambda path: read_libsvm(path, options), advice)
     else:
         found = _read_cifar() if name == "cifar" else read_openml(entry.source)
     return found._replace(positive=entry.positive)

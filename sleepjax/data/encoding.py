@@ -48,9 +48,9 @@ def encode(table: Table, recipe: Recipe) -> Encoded:
     if asked is None:
         label, reason = find_label(columns, recipe.task)
     else:
-        label, reason = next(column for column in columns if column.position == asked.position), "as named"
+        label, reason = next(column for column in columns if column.position == asked.position), ""
     columns.remove(label)
-    notes.insert(0, f"Read as {table.how}; the label is {label} ({reason}).")
+    notes.insert(0, f"Read as {table.how}; the label is {label}{reason and f' ({reason})'}.")
     for column in columns if asked is None else (*columns, label):
         _check_categories(column, is_label=column is label)
     rows = _complete_rows(table, columns, label, recipe.missing, notes)
@@ -59,11 +59,12 @@ def encode(table: Table, recipe: Recipe) -> Encoded:
 
 
 def _listed(columns: Sequence[Column]) -> str:
-    return ", ".join(repr(column.handle) for column in columns[:5]) + (", ..." if len(columns) > 5 else "")
+    return ", ".join(map(str, columns[:3])) + (", ..." if len(columns) > 3 else "")
 
 
 def _find_all(table: Table, wanted: Any) -> list[Column]:
-    return [table.find(name) for name in ([wanted] if isinstance(wanted, str | int) else wanted or ())]
+    wanted = () if wanted is None else wanted
+    return [table.find(name) for name in ([wanted] if isinstance(wanted, str | int | np.integer) else wanted)]
 
 
 def _usable_columns(table: Table, recipe: Recipe, label: Column | None, notes: list[str]) -> list[Column]:
@@ -75,7 +76,8 @@ def _usable_columns(table: Table, recipe: Recipe, label: Column | None, notes: l
     if table.has_row_names() and table.columns[0] not in (label, *dropped):
         dropped.append(table.columns[0])
         notes.append("Left out the unnamed first column, an index.")
-    columns, empty = [], []
+    columns: list[Column] = []
+    empty: list[Column] = []
     for given in table.columns:
         if given in dropped:
             continue
@@ -86,7 +88,7 @@ def _usable_columns(table: Table, recipe: Recipe, label: Column | None, notes: l
     if empty:
         notes.append(f"Left out as empty: {_listed(empty)}.")
     if len(columns) < 2:
-        raise InputError(f"a label and at least one feature are needed, but it was read as {table.how}, in one column.")
+        raise InputError(f"a label and at least one feature are needed, but one column is left of {table.how}.")
     return columns
 
 

@@ -38,11 +38,12 @@ def read_file(path: Path, options: TextOptions, label: Any = None) -> Found:
         return Found(read_arff(path, options.encoding))
     sparse = sum(bool(LIBSVM_ROW.fullmatch(line)) for line in lines)
     if options.sep is None and 2 * sparse > sum(len(line.split("#")[0].split()) > 1 for line in lines):
-        return Found(_read_libsvm(path, options), "label")
+        return read_libsvm(path, options)
     return Found(read_delimited(path, options))
 
 
-def _read_libsvm(path: Path, options: TextOptions) -> Table:
+def read_libsvm(path: Path, options: TextOptions) -> Found:
+    """The rows of a LIBSVM file, made dense."""
     from sklearn.datasets import load_svmlight_file
 
     text = io.BytesIO()
@@ -59,7 +60,7 @@ def _read_libsvm(path: Path, options: TextOptions) -> Table:
     check_cells(max(sparse.shape[0], 1000), sparse.shape[1])  # A column costs about as much as 1,000 cells.
     dense = sparse.toarray(order="F")
     columns = [Column(index + 1, f"x{index}", dense[:, index]) for index in range(dense.shape[1])]
-    return Table([Column(0, "label", labels), *columns], "LIBSVM")
+    return Found(Table([Column(0, "label", labels), *columns], "LIBSVM"), "label")
 
 
 def _read_npz(path: Path, label: Any) -> Found:

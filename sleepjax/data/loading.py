@@ -58,7 +58,9 @@ def load_dataset(
     """
     options = TextOptions.from_keywords(text_options, tuple(inspect.signature(load_dataset).parameters)[1:-1])
     if isinstance(source, Dataset):
-        return _relabelled(source, label, positive, task, name)
+        if label is not None or np.size(drop) or np.size(categorical):
+            raise InputError("A Dataset's columns are settled, so label=, drop= and categorical= do not apply.")
+        return _relabelled(source, positive, task, name)
     source = _resolve(source, None if folder is None else Path(folder).expanduser())
     title = source.name if isinstance(source, Path) else source if isinstance(source, str) else "data"
     with about(title):
@@ -119,9 +121,7 @@ def _read(source: Any, folder: str | os.PathLike[str] | None, options: TextOptio
     return catalogue.read_openml(int(number))
 
 
-def _relabelled(data: Dataset, label: Any, positive: Any, task: str | None, name: str | None) -> Dataset:
-    if label is not None:
-        raise InputError("A Dataset already has its labels, so label= does not apply.")
+def _relabelled(data: Dataset, positive: Any, task: str | None, name: str | None) -> Dataset:
     if positive is None and task is None and name is None:
         return data
     if positive is None and task is None:

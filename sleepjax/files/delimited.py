@@ -10,6 +10,7 @@ import numpy as np
 
 from sleepjax.errors import InputError
 from sleepjax.files.cells import to_numbers
+from sleepjax.files.header import word
 from sleepjax.files.layout import find_layout, sample_lines
 from sleepjax.files.options import TextOptions
 from sleepjax.files.rows import JOINER, Row, split_rows
@@ -55,7 +56,12 @@ def read_delimited(
         with open_text(path, options.encoding) as stream:
             yield from split_rows(stream, layout.sep, skip=layout.skip, inline_comments=inline_comments)
 
-    return collect(rows, layout.names or [None] * layout.width, layout.describe(), layout.decimal, as_text)
+    table = collect(rows, layout.names or [None] * layout.width, layout.describe(), layout.decimal, as_text)
+    first = table.columns[0]
+    last = first.values == first.values[-1]
+    if first.levels and last.sum() == 1 and word(first.levels[first.values[-1]]) in ("total", "totals", "grandtotal"):
+        raise InputError(f"{table.where(last)} is a row of totals, not of data. Delete it.")
+    return table
 
 
 def collect(
@@ -66,7 +72,7 @@ def collect(
 
     width = len(names)
     textual = np.isin(np.arange(width), list(as_text))
-    blocks, lines, count, late = [], [], 0, False
+    matrix, lines, count, late = np.empty((0, width)), [], 0, False
     texts: dict[int, list[Any]] = {}
     remaining = rows()
     while block := list(itertools.islice(remaining, max(BLOCK_CELLS // width, 1))):
@@ -76,19 +82,20 @@ def collect(
         numeric = np.flatnonzero(~textual)
         chosen = cells.filter(np.tile(~textual, len(block))) if textual.any() else cells
         values, faulty = (array.reshape(len(block), -1) for array in to_numbers(chosen, decimal))
-        late |= bool(blocks) and faulty.any()
+        late |= count > len(block) and bool(faulty.any())
         textual[numeric[faulty.any(axis=0)]] = True
-        blocks.append(np.zeros((len(block), width)))
-        blocks[-1][:, numeric] = values
+        if count > len(matrix):  # Growing in place never holds two copies, as joining the blocks at the end would.
+            matrix.resize((count + count // 4, width), refcheck=False)
+        matrix[count - len(block) : count, numeric] = values
         lines.append(np.array([row.line for row in block]))
         for position in np.flatnonzero(textual).tolist():
             texts.setdefault(position, []).append(cells.take(np.arange(position, len(cells), width)))
-    if not blocks:
+    if not count:
         raise InputError("it holds no rows of data.")
     if late:
-        del blocks, texts
+        del matrix, texts
         return collect(rows, names, how, decimal, np.flatnonzero(textual).tolist())
-    matrix = np.concatenate(blocks, out=np.empty((count, width), order="F"))
+    matrix.resize((count, width), refcheck=False)
     columns = [Column(position, name, matrix[:, position]) for position, name in enumerate(names)]
     for position, pieces in texts.items():
         coded = pa.chunked_array(pieces).dictionary_encode().combine_chunks()

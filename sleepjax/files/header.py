@@ -1,5 +1,6 @@
 """Telling the title, the column names and the data apart at the top of a table."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -38,13 +39,15 @@ class Top:
         if not self.numeric:
             return self._split_texts()
         first = next((index for index in range(len(self.rows)) if self._is_data(index)), len(self.rows))
-        if first < len(self.rows) and not (first and self._is_full(first - 1) and self._adjoins(first)):
-            return (first, first + 1) if self._is_numbered_header(first, pairs_are_data) else self._names_above(first)
+        if first == len(self.rows) or (first and self._is_full(first - 1) and self._adjoins(first)):
+            return self._names_above(first)
+        if self._is_numbered_header(first, pairs_are_data) or self._is_mixed_header(first):
+            return first, first + 1
         return self._names_above(first)
 
     def _names_above(self, first: int) -> tuple[int | None, int]:
         above = first - 1
-        if above > 0 and self._is_full(above - 1) and self._adjoins(above):
+        if above > 0 and self._is_full(above - 1) and self._adjoins(above) and not self._has_known_names(above):
             raise InputError(
                 f"lines {self.rows[above - 1].line} and {self.rows[above].line} both look like column names. Delete "
                 f"one, or pass skip={self.rows[above - 1].line} to use the second."
@@ -73,7 +76,8 @@ class Top:
         given = [cells[column] for column in self.numeric if not is_missing(cells[column])]
         numbers = sum(map(resembles_number, given))
         if numbers:
-            return 2 * numbers >= len(given)
+            set_apart = index + 2 < len(self.rows) and not self._adjoins(index + 1) and self._adjoins(index + 2)
+            return numbers == len(given) or (2 * numbers >= len(given) and not set_apart)
         return self._recurs(index) if given else any(cells[1:])
 
     def _is_numbered_header(self, index: int, pairs_are_data: bool) -> bool:
@@ -96,15 +100,29 @@ class Top:
             raise InputError(f"line {self.rows[index].line} counts {', '.join(cells[:4])}. {ASK}")
         return False
 
+    def _is_mixed_header(self, index: int) -> bool:
+        """Whether a row such as 400,450,550,kind names the columns: its numbers rise, and only its text is unique."""
+        cells, rest = self.cells[index], range(index + 1, len(self.rows))
+        if not self.textual or len(rest) < 8 or self._recurs(index) or not all(map(self._recurs, rest)):
+            return False
+        if self._has_known_names(index):
+            return True
+        numbers = [cell for cell in cells if re.fullmatch(r"\d+(\.\d+)?", cell)]
+        if len(numbers) == len(self.numeric) > 1 and all(float(a) < float(b) for a, b in itertools.pairwise(numbers)):
+            raise InputError(f"nothing tells whether line {self.rows[index].line} is data. {ASK}")
+        return False
+
+    def _has_known_names(self, index: int) -> bool:
+        words = set(map(word, self.cells[index]))
+        return bool(words & {*LABEL_WORDS, "class"} or (words & {*SOURCE_WORDS} and words & {*TARGET_WORDS}))
+
     def _split_texts(self) -> tuple[int | None, int]:
         """Without numbers to go by, column names are known words, or texts that the data never repeats."""
         full = [index for index in range(len(self.rows)) if self._is_full(index) or self._recurs(index)]
         if not full:
             return None, 0
         for index in full[:10]:
-            words = set(map(word, self.cells[index]))
-            ends = words & {*SOURCE_WORDS} and words & {*TARGET_WORDS}
-            if (ends or words & {*LABEL_WORDS, "class"}) and not self._recurs(index):
+            if self._has_known_names(index) and not self._recurs(index):
                 return index, index + 1
         first = full[0]
         if self._recurs(first) or not any(map(self._recurs, full)):

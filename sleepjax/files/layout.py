@@ -95,24 +95,28 @@ def _usual_width(rows: list[list[str]]) -> int:
 
 def _find_separator(lines: list[str]) -> str:
     """The separator that gives most rows one length and the most numbers. White space is the last resort."""
-    tables, shares = {}, {}
+    shares, commas_are_decimal, fault = {}, False, None
     for sep in SEPARATORS:
         try:
             rows = [row.cells for row in split_rows(lines, sep)]
-        except InputError:  # Quotes pair up only under the right separator.
+        except InputError as error:  # Quotes pair up only under the right separator.
+            fault = error
             continue
         rows = rows[len(rows) // 2 :][-50:] if len(rows) > 4 else rows[1:] or rows
-        if 2 * sum(len(cells) > 1 for cells in rows) > len(rows):
-            tables[sep] = [cell for cells in rows for cell in cells if cell]
-            shares[sep] = statistics.fmean(map(is_number, tables[sep] or [""]))
-    best = max((sep for sep in shares if sep != " "), key=shares.__getitem__, default=None)
-    if best is None:
-        return " " if " " in shares or not any("," in line and '"' in line for line in lines) else ","
-    if " " in shares:
-        commas_are_decimal = best == "," and all(is_number(cell) for cell in tables[" "] if "," in cell)
-        if shares[" "] > shares[best] and (commas_are_decimal or shares[" "] == 1):
-            return " "
-    return best
+        if 2 * sum(len(cells) > 1 for cells in rows) <= len(rows):
+            continue
+        given = [cell for cells in rows for cell in cells if cell]
+        shares[sep] = statistics.fmean(map(is_number, given or [""]))
+        # "Sensor 1,2" is two cells with a comma between them, but "a b 0,5" is three with a decimal comma.
+        if sep != "," and (sep != " " or len(rows[-1]) > 2 or shares[sep] == 1):
+            commas_are_decimal |= all(is_number(cell) for cell in given if "," in cell)
+    if fault and not shares:
+        raise fault
+    if commas_are_decimal:
+        shares.pop(",", None)
+    if len(shares) > 1 and shares.get(" ") != 1:
+        shares.pop(" ", None)
+    return max(shares, key=shares.__getitem__, default=" ")
 
 
 def _names_above(above: list[str], rows: list[Row], sep: str, width: int) -> list[str] | None:

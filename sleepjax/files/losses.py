@@ -42,7 +42,9 @@ def load_losses(
 
 def _has_index(table: Table) -> bool:
     first = table.columns[0]
-    steps = np.diff(first.values)
+    steps = np.diff(first.values[np.isfinite(first.values)])
+    if table.is_mostly_numbers(first):
+        raise table.not_a_number(first)
     if table.has_row_names():
         return True
     if word(first.name or "") in ROUND_WORDS and (first.levels is not None or (steps > 0).all()):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sleepjax.errors import InputError, unknown_name
 from sleepjax.files.cells import clean_text, is_missing, is_number, resembles_number, spelling_key
@@ -91,9 +92,9 @@ class Table:
     def __len__(self) -> int:
         return len(self.columns[0].values)
 
-    def where(self, rows: np.ndarray) -> str:
+    def where(self, rows: ArrayLike) -> str:
         """The place of the first row that the mask `rows` marks."""
-        row = int(rows.argmax())
+        row = int(np.argmax(rows))
         return f"row {row}" if self.lines is None else f"line {self.lines[row]}"
 
     def find(self, wanted: Any) -> Column:
@@ -135,6 +136,8 @@ class Table:
         text = levels[column.values[rows.argmax()]]
         if is_number(text) and not is_number(text, self.decimal):
             fix = f"The decimal mark was taken to be {self.decimal!r}: decimal= changes that."
+        elif self.lines is not None and rows[0] and column.name is None:
+            fix = f"If that line is a title or a header, pass skip= or header=True. {fix}"
         return InputError(f"{self.where(rows)} has {text!r:.60} in {column}, which is not a number. {fix}".strip())
 
     def numbers(self, columns: Sequence[Column]) -> np.ndarray:

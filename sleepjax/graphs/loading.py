@@ -77,22 +77,28 @@ def _called(table: Table, words: tuple[str, ...]) -> Column | None:
 def _has_node_names(table: Table) -> bool:
     """Whether the table is a square matrix after a first column that names its rows."""
     first, rest = table.columns[0], table.columns[1:]
-    if len(rest) != len(table) or any(column.levels is not None for column in rest[:1]):
+    if len(rest) != len(table) or (rest[0].levels is not None and not table.is_mostly_numbers(rest[0])):
         return False
-    return first.levels is not None or table.has_row_names() or set(_texts(first)) == {c.name for c in rest}
+    if set(_texts(first)) == {column.name for column in rest}:
+        return True
+    return not _names_ends(table) and (first.levels is not None or table.has_row_names())
+
+
+def _names_ends(table: Table) -> bool:
+    return bool(_called(table, SOURCE_WORDS) and _called(table, TARGET_WORDS))
 
 
 def _texts(column: Column) -> list[str]:
     if column.levels is None:
-        return [f"{value:.17g}" for value in column.values]
-    return [column.levels[code] for code in column.values]
+        return ["" if np.isnan(value) else f"{value:.17g}" for value in column.values]
+    return ["" if code < 0 else column.levels[code] for code in column.values]
 
 
 def _find_kind(table: Table) -> str:
     width = len(table.columns)
     if _has_node_names(table):
         return "matrix"
-    if _called(table, SOURCE_WORDS) and _called(table, TARGET_WORDS) and (width != len(table) or width <= 3):
+    if _names_ends(table) and (width != len(table) or width <= 4):
         return "edges"
     if width - (table.has_row_names() and width != len(table)) not in (2, 3):
         return "matrix"
@@ -130,9 +136,13 @@ def _from_matrix(table: Table, directed: bool | None, self_loops: bool | None) -
     names: list[Any] | None = [column.name for column in columns] if columns[0].name is not None else None
     if labelled:
         rows = _texts(table.columns[0])
-        if len(set(rows)) < len(rows) or (names is not None and set(names) != set(rows)):
+        if names is not None and set(names) != set(rows):
+            spelling = {row.casefold(): row for row in rows}
+            names = [spelling.get(name.casefold(), name) for name in names]
+        numbered = names == [str(index) for index in range(len(rows))] and not set(names) & set(rows)
+        if len(set(rows)) < len(rows) or (names is not None and not numbered and set(names) != set(rows)):
             raise InputError("the rows and the columns of the matrix must name the same nodes, once each.")
-        if names is not None:
+        if names is not None and not numbered:
             position = {name: index for index, name in enumerate(names)}
             matrix = matrix[:, [position[name] for name in rows]]
         names = rows
@@ -163,23 +173,20 @@ def _edge_columns(table: Table) -> tuple[Column, Column, Column | None]:
 
 def _node_column(file: Path, options: TextOptions, table: Table, ends: tuple[Column, Column], named: bool) -> Column:
     """All sources, then all targets, as one column of whole numbers or of names."""
-    if not named and all(end.levels is None and (np.abs(end.values) < 2**53).all() for end in ends):
-        pairs = table.numbers(ends)
-        if (fractional := pairs != np.round(pairs)).any():
-            raise InputError(
-                f"{table.where(fractional.any(axis=1))} has the node {pairs[fractional][0]:g}. A matrix must be "
-                "square, and nodes are whole numbers or names; named=True reads them all as names."
-            )
-        return Column(0, "nodes", pairs.T.ravel().astype(np.int64))
-    for end in ends:
-        if not named and table.is_mostly_numbers(end):
+    for end in () if named else ends:
+        if table.is_mostly_numbers(end):
             raise table.not_a_number(end, "Pass named=True if the nodes mix names and numbers.")
+        if (fractional := end.values > np.floor(end.values)).any():
+            raise InputError(
+                f"{table.where(fractional)} has the node {end.values[fractional][0]:g}. A matrix must be square, and "
+                "nodes are whole numbers or names; named=True reads them all as names."
+            )
+    if not named and all(end.levels is None and (np.abs(end.values) < 2**53).all() for end in ends):
+        return Column(0, "nodes", np.concatenate([end.values for end in ends]).astype(np.int64))
     if any(end.levels is None for end in ends):
         table = _read(file, options, as_text=tuple(end.position for end in ends))
     texts = [text for end in ends for text in _texts(table.columns[end.position])]
-    blank = np.array([not text for text in texts]).reshape(2, -1) | [
-        table.columns[end.position].missing for end in ends
-    ]
+    blank = np.array([not text for text in texts]).reshape(2, -1)
     if blank.any():
         raise InputError(f"{table.where(blank.any(axis=0))} lacks a node.")
     levels, codes = np.unique(texts, return_inverse=True)
