@@ -11,6 +11,10 @@ class InputError(ValueError):
     """Something the user gave cannot be used. The message names the cause."""
 
 
+class RunError(InputError):
+    """A run broke the protocol: an action asleep or out of range, a non-finite number, or a full table of regions."""
+
+
 def unknown_name(kind: str, name: object, choices: Iterable[object]) -> InputError:
     """An error for a name that is not among `choices`, pointing at the nearest one."""
     known = {str(choice).lower(): str(choice) for choice in choices}
@@ -62,3 +66,16 @@ def check_numbers(
         found = "NaN" if np.isnan(array[index]) else f"{array[index]:g}"
         raise InputError(f"{name} must be {wanted}, but is {found}{where}.")
     return array
+
+
+def readable_bytes(count: float) -> str:
+    """A size for a message.
+
+    >>> readable_bytes(2.5e9)
+    '2.5 GB'
+    """
+    for unit in ("bytes", "kB", "MB", "GB", "TB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.0f} PB"

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import jax
+
 from sleepjax.errors import InputError
 
 
@@ -69,10 +71,11 @@ def substitute(setting: Any, point: Mapping[str, int]) -> Any:
 
 
 class Settings:
-    """Base of frozen dataclasses whose fields may hold axes. `check` runs once every field has a value."""
+    """Base of frozen dataclasses whose fields may hold axes. `check` runs once every field has a known value."""
 
     def __post_init__(self) -> None:
-        if next(find_axes(self), None) is None:
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(vars(self)))
+        if not traced and next(find_axes(self), None) is None:
             self.check()
 
     def check(self) -> None:

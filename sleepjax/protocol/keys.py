@@ -1,0 +1,50 @@
+"""How one key becomes those of each draw, run, stream and round."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sleepjax.errors import InputError, check_count
+from sleepjax.protocol.game import Clock
+from sleepjax.protocol.randomness import words
+
+
+def key_words(key: Any) -> Any:
+    """The two 32-bit words of a whole number or a JAX key. The number n stands for `jax.random.key(n)`."""
+    if np.ndim(key) == 0 and not (isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)):
+        if isinstance(key, jax.core.Tracer):
+            return jax.random.key_data(jax.random.key(key, impl="threefry2x32"))
+        return np.array(divmod(check_count("key", key, 0, 2**64 - 1), 2**32), np.uint32)
+    data = jax.random.key_data(key) if isinstance(key, jax.Array) else np.asarray(key)
+    if data.shape != (2,) or data.dtype != np.uint32:
+        raise InputError("key must be a whole number or one key from jax.random.key with the default generator.")
+    return data
+
+
+def as_key(data: Any) -> Array:
+    return jax.random.wrap_key_data(jnp.asarray(data), impl="threefry2x32")
+
+
+def run_key(key: Any, draw: Any, seed: Any) -> Array:
+    """The key that `simulate(..., key=key)` gives to this draw and seed, to repeat that run with `rollout`."""
+    return as_key(jnp.stack(words(as_key(key_words(key)), seed, draw)))
+
+
+def draw_rng(key: Any, index: int, part: int) -> np.random.Generator:
+    """The host's generator for one part of draw number `index`, such as its means or its graph."""
+    return np.random.default_rng([*np.asarray(key_words(key)).tolist(), index, part])
+
+
+def streams_of(key: Any) -> list[Array]:
+    """A run's four streams, as the eight words of their keys."""
+    first, second = words(as_key(key_words(key)), jnp.arange(4))
+    return [word[stream] for stream in range(4) for word in (first, second)]
+
+
+def clock_at(streams: list[Array], t: Array) -> Clock:
+    """The keys of round `t`. Threefry's outputs under neighbouring keys are independent, so adding `t` suffices."""
+    pairs = zip(streams[::2], streams[1::2], strict=True)
+    return Clock(t, *(as_key(jnp.stack([first, second + t.astype(jnp.uint32)])) for first, second in pairs))

@@ -1,0 +1,81 @@
+"""Random numbers addressed by key and index, so that one of K can be drawn without the others.
+
+The generator is JAX's own, Threefry-2x32 with 20 rounds. It is spelled out here because on a CPU `jax.random` runs it
+as a loop of separate kernels, whereas plain arithmetic fuses into the code that uses the numbers.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.special import erfinv
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_PARITY = 0x1BD11BDA
+_FIRST_STREAM = 2**31  # counters from here on are never used by `jax.random` on the same key
+
+
+def _word(value: Any) -> Array:
+    return jnp.uint32(value) if isinstance(value, int) else jnp.asarray(value).astype(jnp.uint32)
+
+
+@jax.jit
+def threefry(key0: Array, key1: Array, left: Array, right: Array) -> tuple[Array, Array]:
+    """Encrypt the counter (left, right). Reference: Salmon, Moraes, Dror and Shaw 2011."""
+    schedule = key0, key1, key0 ^ key1 ^ _word(_PARITY)
+    left, right = left + key0, right + key1
+    for group in range(5):
+        for rotation in _ROTATIONS[group % 2]:
+            left += right
+            right = ((right << rotation) | (right >> (32 - rotation))) ^ left
+        left += schedule[(group + 1) % 3]
+        right += schedule[(group + 2) % 3] + _word(group + 1)
+    return left, right
+
+
+def words(key: Array, index: Any = 0, stream: Any = 0) -> tuple[Array, Array]:
+    """Two independent 32-bit words for each entry of `index`. Other indices and streams give independent ones."""
+    data = jax.random.key_data(key)
+    return threefry(data[0], data[1], _word(stream) + _word(_FIRST_STREAM), _word(index))
+
+
+def to_uniform(word: Array) -> Array:
+    """A uniform number strictly between 0 and 1, with all 32 bits of resolution near 0."""
+    return jnp.minimum((word.astype(jnp.float32) + 0.5) * 2.0**-32, 1 - 2.0**-24)
+
+
+def to_normal(word: Array) -> Array:
+    """A standard normal number: the lowest bit gives the sign, and the others the size by inversion."""
+    size = jnp.float32(2**0.5) * erfinv(to_uniform(word))
+    return lax.select(word & 1 == 1, size, -size)
+
+
+def uniform(key: Array, index: Any = 0, stream: Any = 0) -> Array:
+    """A uniform number in (0, 1) for each entry of `index`."""
+    return to_uniform(words(key, index, stream)[0])
+
+
+def normal(key: Array, index: Any = 0, stream: Any = 0) -> Array:
+    """A standard normal number for each entry of `index`."""
+    return to_normal(words(key, index, stream)[0])
+
+
+def bernoulli(key: Array, probability: Array, index: Any = 0, stream: Any = 0) -> Array:
+    """True with the given probability, for each entry of `index`."""
+    return uniform(key, index, stream) < probability
+
+
+def below(key: Array, limit: int) -> Array:
+    """A uniform integer in [0, limit), from 64 bits so that no value is measurably favoured."""
+    high, low = words(key)
+    product = high * _word(limit)
+    carry = product + _upper_product(low, limit) < product
+    return (_upper_product(high, limit) + carry.astype(jnp.uint32)).astype(jnp.int32)
+
+
+def _upper_product(word: Array, factor: int) -> Array:
+    """The upper 32 bits of a 64-bit product, from 16-bit halves."""
+    a, b, c, d = word >> 16, word & 0xFFFF, _word(factor >> 16), _word(factor & 0xFFFF)
+    middle = a * d + ((b * d) >> 16)
+    return a * c + (middle >> 16) + ((b * c + (middle & 0xFFFF)) >> 16)

@@ -1,0 +1,170 @@
+"""What a learner declares, and what it is shown. Whatever its protocol does not disclose is `None`."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from jax import Array
+
+from sleepjax.errors import check_choice, check_count
+from sleepjax.protocol.analysis import Analysis
+from sleepjax.protocol.axes import Settings
+from sleepjax.protocol.pytrees import pytree, static
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a learner must be shown or promised. An environment that cannot provide it refuses the pairing.
+
+    Attributes:
+        all_losses: every awake arm's loss is shown after each round, whatever was played.
+        graph: "known" for the edge probabilities in `problem.graph`; "before" for each round's realised graph in
+            `obs.graph`; "after" for it in `obs.last.graph`.
+        analysis: the known graph's parameters in `problem.analysis`, or the experts' subset graph.
+        regions: the awake sets are numbered, in `obs.region`.
+        max_regions: where there are too many awake sets to list, number up to this many as they first appear.
+        bounded: losses lie in [0, 1].
+        abstention: the learner is defined only on `Abstention`.
+        view: how `Abstention` appears. "sleeping": the predicting experts are awake, and so is arm K, which abstains.
+            "experts": all K are awake, and one that abstains loses the cost.
+    """
+
+    all_losses: bool = False
+    graph: Literal["known", "before", "after"] | None = None
+    analysis: bool = False
+    regions: bool = False
+    max_regions: int | None = None
+    bounded: bool = False
+    abstention: bool = False
+    view: Literal["sleeping", "experts"] = "sleeping"
+
+    def __post_init__(self) -> None:
+        check_choice("graph need", self.graph, (None, "known", "before", "after"))
+        check_choice("view", self.view, ("sleeping", "experts"))
+        if self.max_regions is not None:
+            check_count("max_regions", self.max_regions, high=2**29)
+
+
+@pytree
+class ExpertLayout:
+    """Abstention experts as a grid: expert `f * members + m` is member m of abstention function f.
+
+    Factored experts pair every function with the same `members` predictors. Others have one member each.
+
+    Attributes:
+        binary: a prediction's loss is 0 or 1.
+        exact_regions: the same experts predict on every input of a region.
+        unnested: no function's predicting inputs lie within another's, so that `subsets` is the identity.
+        subsets: entry (i, j) is true if function j predicts only where i does.
+    """
+
+    functions: int = static()
+    members: int = static()
+    binary: bool = static(default=True)
+    exact_regions: bool = static(default=True)
+    unnested: bool = static(default=False)
+    subsets: Any = None
+
+    @property
+    def error_shape(self) -> tuple[int, int]:
+        """The shape of `Feedback.errors`, which broadcasts to (functions, members)."""
+        return (1, self.members) if self.members > 1 else (self.functions, 1)
+
+
+@pytree
+class Problem:
+    """What a learner knows before round 1.
+
+    Attributes:
+        num_regions: how many awake sets are numbered.
+        binary: every loss is 0 or 1.
+        all_awake: no arm ever sleeps.
+        cost: the cost of abstaining.
+        graph: entry (i, j) is the probability that playing i reveals j.
+    """
+
+    num_arms: int = static()
+    horizon: int = static()
+    num_regions: int | None = static(default=None)
+    binary: bool = static(default=False)
+    all_awake: bool = static(default=False)
+    cost: Any = None
+    graph: Any = None
+    analysis: Analysis | None = None
+    experts: ExpertLayout | None = None
+
+
+@pytree
+class Feedback:
+    """What the last round showed. In round 1 the action is -1 and nothing was seen.
+
+    Attributes:
+        seen, losses: which arms' losses were shown, and those losses (0 where unseen).
+        seen_own, loss: the same for the played arm alone, which costs no work on the other arms.
+        graph: the realised graph.
+        accepts: abstention only: which abstention functions predicted.
+        labelled: abstention only: whether the label was shown.
+        errors: abstention only: the predictors' losses, shaped as `ExpertLayout.error_shape` (0 where unseen).
+    """
+
+    action: Array
+    awake: Array
+    seen: Array
+    losses: Array
+    seen_own: Array
+    loss: Array
+    region: Any = None
+    graph: Any = None
+    accepts: Any = None
+    labelled: Any = None
+    errors: Any = None
+
+
+@pytree
+class Obs:
+    """What a learner sees before it plays round `t`, which counts from 1.
+
+    Attributes:
+        key: this round's random key.
+        graph: this round's realised graph.
+        features: abstention only: the input.
+        accepts: abstention only: which abstention functions predict on it.
+    """
+
+    t: Array
+    key: Array
+    awake: Array
+    last: Feedback
+    region: Any = None
+    graph: Any = None
+    features: Any = None
+    accepts: Any = None
+
+
+class Learner(Settings):
+    """Base of the built-in learners. Any pytree with `init` and `step` is a learner; the rest is optional."""
+
+    label: ClassVar[str]
+
+    @property
+    def needs(self) -> Needs:
+        return Needs()
+
+    def init(self, problem: Problem) -> Any:
+        """The state before round 1."""
+        raise NotImplementedError
+
+    def step(self, state: Any, obs: Obs) -> tuple[Any, Array]:
+        """Learn from `obs.last`, then choose an awake arm."""
+        raise NotImplementedError
+
+    def diagnostics(self, state: Any) -> dict[str, Array]:
+        """Numbers that `record=` may ask for by name: scalars, or one for each arm."""
+        return {}
+
+
+def needs_of(learner: Any) -> Needs:
+    return getattr(learner, "needs", Needs())
+
+
+def label_of(learner: Any) -> str:
+    return str(getattr(learner, "label", type(learner).__name__))

@@ -1,0 +1,46 @@
+"""Running sums that stay right over 10^9 terms in 32 bits."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from sleepjax.protocol.arrays import SMALL, add_at, once, put, row_mask, take
+
+
+class Sum(NamedTuple):
+    """An array of running sums: integers if the terms are whole, and otherwise floats with Kahan's compensation.
+
+    >>> float(Sum.zeros().add(2.0**24).add(1.0).add(1.0).value) - 2**24
+    2.0
+    """
+
+    total: Array
+    excess: Array | None  # what rounding has added to the total so far
+
+    @staticmethod
+    def zeros(shape: int | tuple[int, ...] = (), whole: bool = False) -> "Sum":
+        if whole:
+            return Sum(jnp.zeros(shape, jnp.int32), None)
+        return Sum(jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.float32))
+
+    @property
+    def value(self) -> Array:
+        return self.total.astype(jnp.float32)
+
+    def add(self, terms: Any) -> "Sum":
+        terms = jnp.asarray(terms).astype(self.total.dtype)
+        if self.excess is None:
+            return Sum(self.total + terms, None)
+        corrected = terms - self.excess
+        total = self.total + corrected
+        return Sum(total, (total - self.total) - corrected)
+
+    def add_at(self, index: Array, terms: Array) -> "Sum":
+        """Add `terms` to row `index`. An index of -1 changes nothing."""
+        if self.excess is None:
+            return Sum(add_at(self.total, index, terms), None)
+        if self.total.size <= SMALL:
+            return self.add(jnp.where(row_mask(self.total, index), terms[None], 0))
+        row = once(take(self, index).add(terms))
+        return Sum(put(self.total, index, row.total), put(self.excess, index, row.excess))
