@@ -1,0 +1,1 @@
+"""The problems that learners play: losses, availability and feedback graphs, and abstention on data."""

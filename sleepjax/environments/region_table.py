@@ -1,0 +1,40 @@
+"""Numbers awake sets as they first appear, where there are too many to list."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sleepjax.protocol.arrays import arms, once, put, take
+from sleepjax.protocol.randomness import threefry
+
+
+class RegionTable(NamedTuple):
+    """A hash table with linear probing that is never more than half full."""
+
+    sets: Array  # (slots, words): awake sets as bits
+    numbers: Array  # (slots,): their regions, or -1 in an empty slot
+    count: Array
+    region: Array  # the set looked up last, or -1 if it found no room
+
+    @staticmethod
+    def empty(capacity: int, num_arms: int) -> "RegionTable":
+        sets = jnp.zeros((2 * capacity, -(-num_arms // 32)), jnp.uint32)
+        return RegionTable(sets, jnp.full(2 * capacity, -1, jnp.int32), jnp.int32(0), jnp.int32(0))
+
+    def look_up(self, awake: Array) -> "RegionTable":
+        slots, size = self.sets.shape
+        flags = jnp.pad(awake, (0, -len(awake) % 32)).reshape(32, size)
+        packed = jnp.where(flags, jnp.uint32(1) << arms(32).astype(jnp.uint32)[:, None], 0).sum(0, dtype=jnp.uint32)
+        zero = jnp.uint32(0)
+        digest = threefry(zero, zero, packed, arms(size).astype(jnp.uint32))[0].sum(dtype=jnp.uint32)
+
+        def taken_by_another(slot: Array) -> Array:
+            return (take(self.numbers, slot) >= 0) & (take(self.sets, slot) != packed).any()
+
+        slot = lax.while_loop(taken_by_another, lambda slot: (slot + 1) % slots, (digest % slots).astype(jnp.int32))
+        found = once(take(self.numbers, slot))
+        new = (found < 0) & (self.count < slots // 2)
+        slot, region = jnp.where(new, slot, -1), jnp.where(new, self.count, found)
+        count = self.count + new.astype(jnp.int32)
+        return RegionTable(put(self.sets, slot, packed), put(self.numbers, slot, region), count, region)

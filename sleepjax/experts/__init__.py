@@ -1,0 +1,5 @@
+"""Experts for `Abstention`: pairs of a predictor and an abstention function."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

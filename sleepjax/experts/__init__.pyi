@@ -1,0 +1,2 @@
+from .base import Experts as Experts
+from .hyperplanes import Hyperplanes as Hyperplanes

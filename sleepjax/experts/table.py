@@ -1,0 +1,121 @@
+"""Everything that a simulation needs to know of one draw of experts on a data set."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sleepjax.protocol.pytrees import pytree, static
+
+_BLOCK = 2**20  # numbers worked on at a time
+
+
+def row_blocks(rows: int, columns: int) -> Iterator[slice]:
+    """Slices of the rows, small enough that temporary arrays stay in the cache."""
+    step = max(1, _BLOCK // columns)
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+@pytree
+class ExpertTable:
+    """The experts' losses and abstentions, and the means that regret is measured with. Build one with `of`.
+
+    Expert `f * members + m` abstains by function f. If the experts are factored, it predicts with predictor m; if not,
+    there is one member and it predicts with `predictor[f]`.
+    """
+
+    errors: Any  # (rows, predictors): losses in [0, 1], as uint8 if all are 0 or 1
+    pattern: Any  # (rows,): which row of `accepts` holds
+    accepts: Any  # (patterns, functions): who predicts
+    region: Any  # (patterns,)
+    predictor: Any  # (functions,), or None if factored
+    means: Any  # (regions, members if factored else functions): mean loss where the expert predicts
+    best: Any  # (patterns,): the lowest mean of a predicting expert; infinite if none predicts
+    leader: Any  # (patterns,): that expert
+    error_rate: Any  # (experts,): an expert's mean loss is this plus the cost times its abstention rate
+    abstention_rate: Any
+    exact_regions: bool = static()  # each region is one pattern
+
+    @staticmethod
+    def of(
+        errors: np.ndarray,
+        pattern: np.ndarray,
+        accepts: np.ndarray,
+        predictor: np.ndarray | None = None,
+        region: np.ndarray | None = None,
+    ) -> "ExpertTable":
+        """The table of factored experts, or with `predictor` of unfactored ones, whose patterns `region` may group."""
+        assert region is None or predictor is not None
+        if predictor is None and errors.shape[1] == 1:
+            predictor = np.zeros(accepts.shape[1], np.int32)
+        groups = np.arange(len(accepts)) if region is None else region
+        totals, counts = _region_sums(errors, pattern, accepts, predictor, groups)
+        if predictor is None:  # all of a region's rows count, for the functions that predict in it
+            means = totals / np.maximum(counts.max(1, keepdims=True), 1)
+            best, leader = np.where(accepts.any(1), means.min(1), np.inf), accepts.argmax(1) * errors.shape[1]
+            leader, totals = leader + means.argmin(1), accepts.T.astype(float) @ totals
+        else:
+            means = totals / np.maximum(counts, 1)
+            offered = np.where(accepts, means.astype(np.float32)[groups], np.float32(np.inf))
+            best, leader, totals = offered.min(1), offered.argmin(1), totals.sum(0)[:, None]
+        return ExpertTable(
+            errors=errors,
+            pattern=pattern.astype(np.int32),
+            accepts=accepts,
+            region=groups.astype(np.int32),
+            predictor=None if predictor is None else predictor.astype(np.int32),
+            means=means.astype(np.float32),
+            best=best.astype(np.float32),
+            leader=leader.astype(np.int32),
+            error_rate=(totals / len(errors)).astype(np.float32).ravel(),
+            abstention_rate=np.repeat(1 - counts.sum(0) / len(errors), totals.shape[1]).astype(np.float32),
+            exact_regions=len(means) == len(accepts),
+        )
+
+    @property
+    def functions(self) -> int:
+        return self.accepts.shape[1]
+
+    @property
+    def members(self) -> int:
+        return self.errors.shape[1] if self.predictor is None else 1
+
+    @property
+    def binary(self) -> bool:
+        return self.errors.dtype == np.uint8
+
+    @cached_property
+    def rows_per_region(self) -> np.ndarray:
+        return np.bincount(self.region[self.pattern], minlength=len(self.means))
+
+    @cached_property
+    def subsets(self) -> np.ndarray:
+        """Entry (i, j) is true if function j predicts only where function i does."""
+        conflict = np.zeros((self.functions,) * 2, bool)
+        for block in row_blocks(*self.accepts.shape):
+            accepts = self.accepts[block].astype(np.float32)
+            conflict |= (1 - accepts).T @ accepts > 0
+        return ~conflict
+
+    @cached_property
+    def unnested(self) -> bool:
+        return int(self.subsets.sum()) == self.functions
+
+
+def _region_sums(
+    errors: np.ndarray, pattern: np.ndarray, accepts: np.ndarray, predictor: np.ndarray | None, groups: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """In each region: the summed errors, laid out as `ExpertTable.means`, and the rows each function predicts on."""
+    regions, functions = int(groups.max()) + 1, accepts.shape[1]
+    totals = np.zeros((regions, errors.shape[1] if predictor is None else functions))
+    counts = np.zeros((regions, functions))
+    row_regions = groups[pattern]
+    order = np.argsort(row_regions, kind="stable")
+    for region, rows in enumerate(np.split(order, np.cumsum(np.bincount(row_regions, minlength=regions))[:-1])):
+        for block in row_blocks(len(rows), max(totals.shape[1], functions)):
+            losses, predicting = errors[rows[block]], accepts[pattern[rows[block]]]
+            losses = losses if predictor is None else losses[:, predictor] * predicting
+            totals[region] += losses.sum(0, dtype=np.int32 if errors.dtype == np.uint8 else np.float64)
+            counts[region] += predicting.sum(0, dtype=np.int32)
+    return totals, counts
