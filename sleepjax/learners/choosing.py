@@ -1,0 +1,102 @@
+"""Choosing an arm: the lowest score with ties broken at random, or a draw in proportion to weights.
+
+Both are exact and spend one random number. Long vectors are folded into columns, and a column is chosen before a place
+in it, so that all the work on K arms is a few vector passes.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sleepjax.protocol.arrays import once, take
+
+_WORD = 32  # ties are marked in the bits of one word for each column
+_CHAIN = 16  # the longest running total that is written out term by term
+
+
+def lowest(scores: Array, chance: Array, allowed: Any = True) -> Array:
+    """The allowed index with the lowest score, each tied one being equally likely.
+
+    Args:
+        chance: a uniform number in [0, 1).
+        allowed: a mask of the candidates. With none, the result is arbitrary.
+
+    >>> [int(lowest(jnp.array([3.0, 1.0, 1.0]), jnp.float32(chance))) for chance in (0.2, 0.7)]
+    [1, 2]
+    """
+    scores = jnp.where(allowed, scores.astype(jnp.float32), jnp.inf)
+    allowed = jnp.broadcast_to(allowed, scores.shape)
+    if len(scores) <= _WORD:
+        _, ties = _lowest_in_columns(scores, allowed)
+        return _nth_bit(ties, _share(chance, lax.population_count(ties)), len(scores))
+    scores = _fold(scores, _WORD, jnp.inf)
+    least, ties = _lowest_in_columns(scores, _fold(allowed, _WORD, False))
+    counts = jnp.where(least == least.min(), lax.population_count(ties), 0).astype(jnp.int32)
+    column, rank = once(_locate(counts, _share(chance, counts.sum(dtype=jnp.int32))))
+    return _nth_bit(take(ties, column), rank, len(scores)) * len(ties) + column
+
+
+def sample(weights: Array, chance: Array) -> Array:
+    """An index drawn in proportion to `weights`, which need not sum to 1. A weight of 0 is never drawn.
+
+    >>> [int(sample(jnp.array([1.0, 0.0, 3.0]), jnp.float32(chance))) for chance in (0.2, 0.3)]
+    [0, 2]
+    """
+    weights = weights.astype(jnp.float32)
+    return _locate(weights, chance * weights.sum())[0]
+
+
+def _share(chance: Array, count: Array) -> Array:
+    """A uniform integer below `count`."""
+    count = count.astype(jnp.int32)
+    return jnp.minimum((chance * count.astype(jnp.float32)).astype(jnp.int32), count - 1)
+
+
+def _fold(vector: Array, most_rows: int, padding: Any) -> Array:
+    """`vector` as a matrix of at most `most_rows` rows, without padding if some such matrix is nearly as tall."""
+    size = len(vector)
+    fewest = -(-size // most_rows)
+    columns = next((count for count in range(fewest, 2 * fewest + 1) if size % count == 0), fewest)
+    return jnp.pad(vector, (0, -size % columns), constant_values=padding).reshape(-1, columns)
+
+
+def _lowest_in_columns(scores: Array, allowed: Array) -> tuple[Array, Array]:
+    """Each column's lowest score, and a word with a bit set for each row that attains it."""
+
+    def lower(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:
+        keep_left, keep_right = left[0] <= right[0], right[0] <= left[0]
+        ties = jnp.where(keep_left, left[1], 0) | jnp.where(keep_right, right[1], 0)
+        return jnp.where(keep_left, left[0], right[0]), ties
+
+    bits = jnp.where(allowed, jnp.uint32(1) << lax.broadcasted_iota(jnp.uint32, scores.shape, 0), 0)
+    return lax.reduce((scores, bits), (jnp.float32(jnp.inf), jnp.uint32(0)), lower, (0,))
+
+
+def _nth_bit(word: Array, rank: Array, length: int) -> Array:
+    """The place of set bit number `rank`, by bisection."""
+    place = jnp.int32(0)
+    for span in (16, 8, 4, 2, 1):
+        if span < length:
+            lower_half = (word >> place.astype(jnp.uint32)) & ((1 << span) - 1)
+            skipped = lax.population_count(lower_half).astype(jnp.int32)
+            place, rank = (
+                jnp.where(rank >= skipped, place + span, place),
+                jnp.where(rank >= skipped, rank - skipped, rank),
+            )
+    return place
+
+
+def _locate(weights: Array, target: Array) -> tuple[Array, Array]:
+    """With the weights laid end to end in a fixed order: the index that covers `target`, and how far into it."""
+    if len(weights) > _CHAIN:
+        folded = _fold(weights, _CHAIN, 0)
+        column, target = once(_locate(folded.sum(0, dtype=weights.dtype), target))
+        row, target = _locate(take(folded.T, column), target)
+        return row * folded.shape[1] + column, target
+    index, offset, start = jnp.int32(0), target, jnp.zeros_like(target)
+    for place, weight in enumerate(weights):
+        end = start + weight
+        reached = (start <= target) & (end > start)
+        index, offset, start = jnp.where(reached, place, index), jnp.where(reached, target - start, offset), end
+    return index, offset
