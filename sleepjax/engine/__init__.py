@@ -1,0 +1,1 @@
+"""Runs learners on environments: the pure core, and the sweeps built on it."""

@@ -1,0 +1,84 @@
+"""`estimate`: what a sweep will take, before it is run."""
+
+import time
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import jax
+
+from sleepjax.engine.blueprint import size_in_bytes
+from sleepjax.engine.collection import result_bytes
+from sleepjax.engine.machine import Budget, device_name, devices, free_memory
+from sleepjax.engine.program import Layout
+from sleepjax.engine.runner import Batch, Progress
+from sleepjax.engine.sweep import Sweep
+from sleepjax.engine.tiles import Tile, check_states_fit, waves_of
+from sleepjax.errors import readable_bytes
+
+_TRIAL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A sweep's size, and its time scaled up from a short trial of each program.
+
+    Attributes:
+        seconds: running time, apart from compiling.
+        memory: bytes for the result, the instances and the running tiles, apart from Python and JAX themselves.
+        disk: bytes at `out`. Until the sweep ends, its journal may take as much again.
+    """
+
+    runs: int
+    rounds: int
+    seconds: float
+    memory: int
+    disk: int
+    fits: bool
+    device: str
+
+    def __str__(self) -> str:
+        duration = f"{self.seconds:.2g} s" if self.seconds < 60 else timedelta(seconds=round(self.seconds))
+        return (
+            f"{self.runs:,} runs, {self.rounds:,} rounds: about {duration} on {self.device}, "
+            f"{readable_bytes(self.memory)} of memory{'' if self.fits else ' (more than is free)'} "
+            f"and {readable_bytes(self.disk)} on disk"
+        )
+
+
+def estimate(learners: Any, env: Any, **arguments: Any) -> Estimate:
+    """The time, memory and disk that `simulate` would take with the same arguments. It compiles, and runs briefly."""
+    for name in ("out", "overwrite", "progress"):
+        arguments.pop(name, None)
+    sweep, budget = Sweep(learners, env, **arguments), Budget.here()
+    check_states_fit(sweep, budget)
+    started = time.perf_counter()
+    groups = next(waves_of(sweep, budget))
+    drawing = time.perf_counter() - started
+    scale = sweep.runs / sum(group.size for group in groups)
+    trials: dict[Layout, float] = {}
+    for group in groups:
+        if group.layout not in trials:
+            trials[group.layout] = _seconds_for(Tile(0, group, 0))
+    tiles = [-(-group.size // group.layout.lanes.width) for group in groups]
+    running = scale * sum(count * trials[group.layout] for count, group in zip(tiles, groups, strict=True))
+    at_once = min(budget.workers * (jax.process_count() if budget.platform == "cpu" else 1), scale * sum(tiles))
+    tile = max(layout.lanes.width * layout.blueprint.memory(layout.slots) for layout in trials)
+    leaves = {id(leaf): leaf for group in groups for cell in group.cells for leaf in cell.leaves}
+    disk = result_bytes(sweep)
+    memory = disk + min(2, round(scale)) * size_in_bytes(list(leaves.values())) + round(at_once * tile)
+    seconds = scale * drawing + running / at_once
+    return Estimate(sweep.runs, sweep.rounds, seconds, memory, disk, disk <= 0.8 * free_memory(), device_name())
+
+
+def _seconds_for(tile: Tile) -> float:
+    """A tile's running time, from the rate of its first rounds."""
+    batch = Batch([tile], [Progress()], tuple(devices()))
+    batch.load()
+    spent, end = 0.0, int(batch.times[-1])
+    while spent < _TRIAL_SECONDS and batch.t < end:
+        started, before = time.perf_counter(), batch.t
+        batch.advance(batch.next_stop(), keep_carry=False)
+        last = time.perf_counter() - started
+        spent += last
+    return spent + (end - batch.t) * last / (batch.t - before)

@@ -1,0 +1,74 @@
+"""The cores, devices and memory that this process may really use."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import psutil
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+class Budget(NamedTuple):
+    """What the division of a sweep into tiles depends on. A resumed sweep keeps the budget it began with."""
+
+    platform: str
+    workers: int  # tiles that run at once
+    memory: int  # bytes for each of them
+
+    @staticmethod
+    def here() -> "Budget":
+        device = devices()[0]
+        if device.platform == "cpu":
+            return Budget("cpu", usable_cores(), total_memory() // (2 * usable_cores()))
+        limit = (device.memory_stats() or {}).get("bytes_limit", 2**33)
+        return Budget(device.platform, jax.device_count(), limit // 4)
+
+
+def devices() -> list[Any]:
+    """All local devices, or only the one chosen with `jax.default_device`."""
+    chosen = jax.config.jax_default_device
+    if chosen is None:
+        return jax.local_devices()
+    return jax.local_devices(backend=chosen) if isinstance(chosen, str) else [chosen]
+
+
+def device_name() -> str:
+    """The hardware in words, such as "CPU, 2 cores"."""
+    first, count = devices()[0], len(devices())
+    if first.platform == "cpu":
+        return f"CPU, {usable_cores()} core{'s' * (usable_cores() > 1)}"
+    return f"{first.platform.upper()}, {count} x {first.device_kind}"
+
+
+def usable_cores() -> int:
+    """The cores that affinity and a container's or scheduler's quota allow."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    old_style = zip(_limits("cpu", "cpu.cfs_quota_us"), _limits("cpu", "cpu.cfs_period_us"), strict=False)
+    quotas = [*_limits("", "cpu.max"), *(quota + period for quota, period in old_style)]
+    return min([cores] + [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit()])
+
+
+def total_memory() -> int:
+    """The host's memory, or a container's or scheduler's limit if that is lower."""
+    limits = _limits("", "memory.max") + _limits("memory", "memory.limit_in_bytes")
+    return min([psutil.virtual_memory().total] + [int(limit) for (limit,) in limits if limit.isdigit()])
+
+
+def free_memory() -> int:
+    return min(psutil.virtual_memory().available, total_memory() - psutil.Process().memory_info().rss)
+
+
+def _limits(controller: str, name: str) -> list[list[str]]:
+    """The words of the file `name` in this process's control group and in each group above it."""
+    membership = Path("/proc/self/cgroup")
+    found = []
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        if controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            files = [_CGROUP / controller / folder / name for folder in (group, *group.parents)]
+            found += [file.read_text().split() for file in files if os.access(file, os.R_OK)]
+    return found

@@ -1,0 +1,98 @@
+"""What a result says of how it was made, and the fingerprint that keeps different work apart."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jaxlib
+import numpy as np
+
+import sleepjax
+from sleepjax.engine.machine import device_name
+from sleepjax.engine.storage import FORMAT_VERSION
+from sleepjax.engine.sweep import Sweep
+
+_LISTED = 64  # longer lists and arrays are saved as their shape and hash
+
+
+def describe(setting: Any) -> Any:
+    """A setting as plain data for JSON."""
+    if setting is None or isinstance(setting, str | bool | int | float):
+        return setting
+    if isinstance(setting, range):
+        return len(setting) if setting == range(len(setting)) else describe(list(setting))
+    if dataclasses.is_dataclass(setting) and not isinstance(setting, type):
+        fields = {field.name: describe(getattr(setting, field.name)) for field in dataclasses.fields(setting)}
+        return {"type": type(setting).__name__, **fields}
+    if isinstance(setting, Mapping):
+        return {str(name): describe(value) for name, value in setting.items()}
+    if isinstance(setting, list | tuple | set | frozenset):
+        listed = [describe(one) for one in (sorted(setting) if isinstance(setting, set | frozenset) else setting)]
+        return listed if len(listed) <= 16 * _LISTED else {"length": len(listed), "sha256": _hash(json.dumps(listed))}
+    if hasattr(setting, "fingerprint"):
+        return {"type": type(setting).__name__, "name": getattr(setting, "name", ""), "sha256": setting.fingerprint}
+    if isinstance(setting, np.ndarray | np.generic | jax.Array):
+        array = np.asarray(setting)
+        if array.size <= _LISTED or array.dtype == object:
+            return describe(array.tolist())
+        return {"shape": array.shape, "sha256": _hash(array)}
+    return {"type": getattr(setting, "__qualname__", type(setting).__name__)}
+
+
+def settings_of(sweep: Sweep) -> dict[str, Any]:
+    """The arguments that decide the whole sweep's result."""
+    return describe(
+        {
+            "learners": sweep.grid.learners,
+            "env": sweep.grid.env,
+            "horizon": sweep.horizon,
+            "draws": sweep.all_draws,
+            "seeds": sweep.all_seeds,
+            "key": int(sweep.key[0]) << 32 | int(sweep.key[1]),
+            "checkpoints": sweep.times,
+            "record": sweep.record,
+            "batch_size": sweep.batch_size,
+        }
+    )
+
+
+def fingerprint_of(sweep: Sweep, settings: dict[str, Any]) -> dict[str, str]:
+    """Hashes of the settings, of the arrays in the first draw, and of the computation.
+
+    The last two catch what no setting shows: an edited file or model, or a change to a learner's code.
+    """
+    leaves = jax.tree.leaves((sweep.first, [leaves for _, leaves in sweep.learner_parts]))
+    hashes = {identity: _hash(np.asarray(leaf)) for identity, leaf in {id(leaf): leaf for leaf in leaves}.items()}
+    return {
+        "settings": _hash(json.dumps(settings)),
+        "data": _hash("".join(hashes[id(leaf)] for leaf in leaves)),
+        "code": _hash("".join(blueprint.digest for blueprint in sweep.blueprints)),
+    }
+
+
+def attributes_of(
+    sweep: Sweep, settings: dict[str, Any], fingerprint: dict[str, str] | None, widths: Mapping[str, set[int]]
+) -> dict[str, Any]:
+    versions = {module.__name__: module.__version__ for module in (sleepjax, jax, jaxlib, np)}
+    attrs = {
+        "format_version": FORMAT_VERSION,
+        "comparator": "; ".join(dict.fromkeys(blueprint.comparator for blueprint in sweep.blueprints)),
+        "settings": json.dumps(settings),
+        "versions": json.dumps(versions),
+        "device": device_name(),
+        "batch_width": json.dumps({label: sorted(found) for label, found in widths.items()}),
+    }
+    return attrs | ({"fingerprint": json.dumps(fingerprint)} if fingerprint else {}) | shard_attributes(sweep.shard)
+
+
+def shard_attributes(shard: Sequence[int] | None) -> dict[str, str]:
+    return {} if shard is None else {"shard": "{}/{}".format(*shard)}
+
+
+def _hash(content: str | np.ndarray) -> str:
+    return hashlib.sha256(
+        content.encode() if isinstance(content, str) else np.ascontiguousarray(content).data
+    ).hexdigest()
