@@ -65,7 +65,7 @@ class Run:
         changing: list[int] = []
 
         def trial(leaves: list[Array]) -> tuple[Any, Any]:
-            state, action = self.learner.step(self.tree.unflatten(leaves), self._obs(self.first, jnp.int32(1))[1])
+            state, action = self.learner.step(self.tree.unflatten(leaves), self.observe(self.first, jnp.int32(1))[1])
             changing.extend(
                 i for i, (a, b) in enumerate(zip(leaves, jax.tree.leaves(state), strict=False)) if a is not b
             )
@@ -93,7 +93,7 @@ class Run:
         changed = dict(zip(self.changing, carry.state, strict=True))
         return self.tree.unflatten(changed.get(index, leaf) for index, leaf in enumerate(self.leaves))
 
-    def _obs(self, carry: Carry, t: Array) -> tuple[Any, Obs]:
+    def observe(self, carry: Carry, t: Array) -> tuple[Any, Obs]:
         clock = clock_at(self.streams, t)
         last = self.game.feedback(carry.deal, clock_at(self.streams, t - 1), carry.action, carry.loss)
         deal = self.game.deal(carry.deal, clock)
@@ -102,7 +102,7 @@ class Run:
     def play(self, t: Array, carry: Carry) -> Carry:
         """Round `t`."""
         clock = clock_at(self.streams, t)
-        deal, obs = self._obs(carry, t)
+        deal, obs = self.observe(carry, t)
         state, action = self.learner.step(self.state(carry), obs)
         charge = self.game.charge(deal, clock, once(jnp.asarray(action).astype(jnp.int32)))
         seen = self.game.feedback(deal, clock, charge.action, charge.loss).seen
