@@ -23,6 +23,7 @@ from .files.losses import load_losses as load_losses
 from .learners.auer_n import AUERN as AUERN
 from .learners.exp3 import Exp3 as Exp3
 from .learners.fs import FS as FS
+from .learners.kl_abs import KLABS as KLABS
 from .learners.ucb import UCB as UCB
 from .learners.ucb_abs import UCBABS as UCBABS
 from .learners.ucb_gt import UCBGT as UCBGT
@@ -40,6 +41,7 @@ from .protocol.records import Obs as Obs
 from .protocol.records import Problem as Problem
 from .results.compare import compare as compare
 from .results.exponent import fit_exponent as fit_exponent
+from .results.merge import merge as merge
 from .results.selection import final as final
 from .results.summary import summary as summary
 
