@@ -48,7 +48,7 @@ class Estimate:
 
 def estimate(learners: Any, env: Any, **arguments: Any) -> Estimate:
     """The time, memory and disk that `simulate` would take with the same arguments. It compiles, and runs briefly."""
-    for name in ("out", "overwrite", "progress"):
+    for name in ("out", "attrs", "overwrite", "progress"):
         arguments.pop(name, None)
     sweep, budget = Sweep(learners, env, **arguments), Budget.here()
     check_states_fit(sweep, budget)

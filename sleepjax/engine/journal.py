@@ -15,28 +15,22 @@ from typing import Any
 import numpy as np
 
 from sleepjax.engine.machine import Budget
+from sleepjax.engine.provenance import difference
 from sleepjax.engine.runner import Progress
 from sleepjax.engine.storage import replacing
 from sleepjax.errors import InputError
 
 SAVE_SECONDS = 5.0
 _SAVING_SHARE = 0.05  # of the time, at most, when saves are slow
-_DIFFERENCES = {
-    "settings": "other settings",
-    "data": "other data",
-    "code": "other learner code, or another JAX version or backend",
-    "shard": "another shard",
-}
 
 
 def check_same_work(path: Path, saved: dict[str, Any], identity: dict[str, Any]) -> None:
     """Refuse to touch the work at `path` unless it is this very sweep."""
-    for part, words in _DIFFERENCES.items():
-        if saved.get(part) != identity.get(part):
-            raise InputError(
-                f"{path} holds work made with {words}, and was left as it is. "
-                "Choose another name for out, or pass overwrite=True (--overwrite) to replace it."
-            )
+    if words := difference(saved, identity):
+        raise InputError(
+            f"{path} holds work made with {words}, and was left as it is. "
+            "Choose another name for out, or pass overwrite=True (--overwrite) to replace it."
+        )
 
 
 class Journal:

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,25 +12,34 @@ import jaxlib
 import numpy as np
 
 import sleepjax
+from sleepjax.engine import storage
 from sleepjax.engine.machine import device_name
-from sleepjax.engine.storage import FORMAT_VERSION
 from sleepjax.engine.sweep import Sweep
+from sleepjax.errors import InputError
 
 _LISTED = 64  # longer lists and arrays are saved as their shape and hash
+_TAKEN = (
+    *("format_version", "comparator", "notes", "settings", "versions", "device", "batch_width", "fingerprint", "shard"),
+    *("coordinates", "CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST"),  # by netCDF
+)
+_DIFFERENCES = {
+    "settings": "other settings",
+    "data": "other data",
+    "code": "other learner code, or another JAX version or backend",
+    "shard": "another shard",
+}
 
 
 def describe(setting: Any) -> Any:
     """A setting as plain data for JSON."""
     if setting is None or isinstance(setting, str | bool | int | float):
         return setting
-    if isinstance(setting, range):
-        return len(setting) if setting == range(len(setting)) else describe(list(setting))
     if dataclasses.is_dataclass(setting) and not isinstance(setting, type):
         fields = {field.name: describe(getattr(setting, field.name)) for field in dataclasses.fields(setting)}
         return {"type": type(setting).__name__, **fields}
     if isinstance(setting, Mapping):
         return {str(name): describe(value) for name, value in setting.items()}
-    if isinstance(setting, list | tuple | set | frozenset):
+    if isinstance(setting, list | tuple | range | set | frozenset):
         listed = [describe(one) for one in (sorted(setting) if isinstance(setting, set | frozenset) else setting)]
         return listed if len(listed) <= 16 * _LISTED else {"length": len(listed), "sha256": _hash(json.dumps(listed))}
     if hasattr(setting, "fingerprint"):
@@ -42,6 +52,12 @@ def describe(setting: Any) -> Any:
     return {"type": getattr(setting, "__qualname__", type(setting).__name__)}
 
 
+def describe_indices(indices: Sequence[int]) -> Any:
+    """Draws or seeds: their count, if they are 0, 1, 2, ..."""
+    counted = indices == range(len(indices)) or indices == list(range(len(indices)))
+    return len(indices) if counted else describe(indices)
+
+
 def settings_of(sweep: Sweep) -> dict[str, Any]:
     """The arguments that decide the whole sweep's result."""
     return describe(
@@ -49,8 +65,8 @@ def settings_of(sweep: Sweep) -> dict[str, Any]:
             "learners": sweep.grid.learners,
             "env": sweep.grid.env,
             "horizon": sweep.horizon,
-            "draws": sweep.all_draws,
-            "seeds": sweep.all_seeds,
+            "draws": describe_indices(sweep.all_draws),
+            "seeds": describe_indices(sweep.all_seeds),
             "key": int(sweep.key[0]) << 32 | int(sweep.key[1]),
             "checkpoints": sweep.times,
             "record": sweep.record,
@@ -73,18 +89,38 @@ def fingerprint_of(sweep: Sweep, settings: dict[str, Any]) -> dict[str, str]:
     }
 
 
+def difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str | None:
+    """What sets two fingerprints apart, in words."""
+    return next((words for part, words in _DIFFERENCES.items() if one.get(part) != other.get(part)), None)
+
+
+def check_attributes(attrs: Mapping[str, str] | None) -> dict[str, str]:
+    """A user's attributes, if a netCDF file can hold them beside the result's own."""
+    if not isinstance(attrs, Mapping | None):
+        raise InputError(f"attrs must be a dict from names to text, not {attrs!r:.60}.")
+    for name, text in (attrs or {}).items():
+        if not isinstance(name, str) or not re.fullmatch(r"[^\W\d_][\w .-]*", name) or name in _TAKEN:
+            raise InputError(f"{name!r} cannot name an attribute: start with a letter, and avoid {', '.join(_TAKEN)}.")
+        if not isinstance(text, str):
+            raise InputError(f"The attribute {name!r} must be text, not {text!r:.60}.")
+    return {name: storage.check_text(f"The attribute {name!r}", text) for name, text in (attrs or {}).items()}
+
+
 def attributes_of(
     sweep: Sweep, settings: dict[str, Any], fingerprint: dict[str, str] | None, widths: Mapping[str, set[int]]
 ) -> dict[str, Any]:
     versions = {module.__name__: module.__version__ for module in (sleepjax, jax, jaxlib, np)}
     attrs = {
-        "format_version": FORMAT_VERSION,
+        "format_version": storage.FORMAT_VERSION,
         "comparator": "; ".join(dict.fromkeys(blueprint.comparator for blueprint in sweep.blueprints)),
         "settings": json.dumps(settings),
         "versions": json.dumps(versions),
         "device": device_name(),
         "batch_width": json.dumps({label: sorted(found) for label, found in widths.items()}),
     }
+    notes = dict.fromkeys(getattr(world.env, "notes", "") for world in sweep.grid.worlds)
+    if text := "\n".join(note for note in notes if note and isinstance(note, str)):
+        attrs["notes"] = text
     return attrs | ({"fingerprint": json.dumps(fingerprint)} if fingerprint else {}) | shard_attributes(sweep.shard)
 
 

@@ -16,7 +16,7 @@ from sleepjax.engine import hosts, storage
 from sleepjax.engine.collection import Collection
 from sleepjax.engine.journal import Journal, check_same_work
 from sleepjax.engine.machine import Budget, devices, usable_cores
-from sleepjax.engine.provenance import attributes_of, fingerprint_of, settings_of, shard_attributes
+from sleepjax.engine.provenance import attributes_of, check_attributes, fingerprint_of, settings_of, shard_attributes
 from sleepjax.engine.runner import Progress, batches_of, run_batches
 from sleepjax.engine.sweep import Sweep
 from sleepjax.engine.tiles import Tile, check_states_fit, tiles_of
@@ -40,6 +40,7 @@ def simulate(
     out: str | os.PathLike[str] | None = None,
     axes: Mapping[str, Any] | None = None,
     shard: tuple[int, int] | None = None,
+    attrs: Mapping[str, str] | None = None,
     overwrite: bool = False,
     progress: bool | None = None,
 ) -> "xr.Dataset":
@@ -56,6 +57,7 @@ def simulate(
         out: a netCDF file for the result. Work is saved beside it as it goes, and the same call continues from there.
         axes: the values of axes that only the function `env` uses.
         shard: (index, count), to run one block of the draws and seeds. `merge` joins the blocks.
+        attrs: text to keep in the result, by name. It plays no part in telling one sweep from another.
         overwrite: replace other work found at `out`, which is otherwise refused.
         progress: show a bar. By default one appears after a second, in a terminal or a notebook.
 
@@ -67,6 +69,7 @@ def simulate(
     >>> dict(simulate([sj.AUERN()], env, horizon=100, seeds=3, checkpoints=10).regret.sizes)
     {'learner': 1, 'awake': 2, 'draw': 1, 'seed': 3, 't': 10}
     """
+    attrs = check_attributes(attrs)
     sweep = Sweep(
         learners,
         env,
@@ -98,7 +101,7 @@ def simulate(
     with _saved_if_cut_short(journal):
         _run(sweep, hosts.first_hosts(budget), collection, journal, progress)
         hosts.pool(collection)
-        result = collection.dataset(attributes_of(sweep, settings, fingerprint, collection.widths))
+        result = collection.dataset(attributes_of(sweep, settings, fingerprint, collection.widths) | attrs)
         if path and jax.process_index() == 0:
             if path.exists() and not overwrite:  # Something else may have written it meanwhile.
                 _finished_result(path, identity)

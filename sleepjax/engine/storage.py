@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,6 +40,13 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
     if not os.access(path.parent, os.W_OK):
         raise InputError(f"The folder {path.parent} cannot be written to.")
     return path
+
+
+def check_text(what: str, text: str) -> str:
+    """`text`, if netCDF can hold it."""
+    if re.search("[\0\ud800-\udfff]", text):
+        raise InputError(f"{what} holds a character that cannot be saved: {text!r:.60}.")
+    return str(text)
 
 
 def save(result: "xr.Dataset", path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
