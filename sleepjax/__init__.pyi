@@ -8,10 +8,15 @@ from .engine.rollout import rollout as rollout
 from .engine.simulate import simulate as simulate
 from .engine.storage import load as load
 from .engine.storage import save as save
+from .environments import instances as instances
 from .environments.abstention import Abstention as Abstention
 from .environments.availability import AwakeSets as AwakeSets
 from .environments.edges import GraphProcess as GraphProcess
 from .environments.environment import Environment as Environment
+from .environments.generators import Adversarial as Adversarial
+from .environments.generators import Drifting as Drifting
+from .environments.generators import RandomWalk as RandomWalk
+from .environments.generators import Switching as Switching
 from .environments.losses import Bernoulli as Bernoulli
 from .environments.losses import Gaussian as Gaussian
 from .environments.losses import Losses as Losses
