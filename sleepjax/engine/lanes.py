@@ -18,6 +18,7 @@ from jax import lax
 from jax.extend.core import Literal
 
 from sleepjax.engine.jaxprs import dependent_outputs, live_equations
+from sleepjax.engine.reductions import REDUCTIONS, by_slices
 
 _ELEMENTWISE = frozenset(
     "add sub mul div rem pow max min and or xor eq ne lt le gt ge select_n clamp "  # noqa: SIM905
@@ -41,6 +42,7 @@ class Lanes:
 
     width: int
     small: int
+    on_cpu: bool = True
 
     def axis(self, shape: Sequence[int]) -> int:
         """Where the runs lie in an array that has `shape` for one run."""
@@ -110,6 +112,11 @@ class Lanes:
         if primitive.name == "cond" and inputs[0].axis is None:
             branches = [partial(self._spread, branch, inputs[1:]) for branch in params["branches"]]
             outputs = lax.switch(inputs[0].array, branches)
+        elif primitive.name in REDUCTIONS and self.on_cpu and equation.invars[0].aval.size:
+            array, axis = inputs[0]
+            reduced = [one + (axis == 0) for one in params["axes"]]
+            array = by_slices(primitive.name, array, reduced, equation.outvars[0].aval.dtype)
+            return [self._placed(_Value(array, axis))]
         else:
             outputs = self._runs_last(equation, inputs, bind) if set(axes) == {-1} else None
         if outputs is None:
@@ -130,12 +137,12 @@ class Lanes:
             return [inputs[0].array.reshape(shape)]
         if name == "pad" and inputs[1].axis is None:
             return [lax.pad(inputs[0].array, inputs[1].array, (*params["padding_config"], (0, 0, 0)))]
-        if name == "reduce":
-            count = len(inputs) // 2
-            if all(value.axis is None for value in inputs[count:]):
-                return bind(
-                    *(self._placed(value).array for value in inputs[:count]), *(v.array for v in inputs[count:])
-                )
+        if name in ("scatter", "scatter-add") and _changes_one_row(equation):
+            array, index, row = (self._placed(value).array for value in inputs)
+            places = index * row.size + jnp.arange(row.size, dtype=index.dtype).reshape(-1, self.width)
+            entries = array.ravel().at[places.ravel()]
+            change = entries.set if name == "scatter" else entries.add
+            return [change(row.ravel(), mode="drop", wrap_negative_indices=False, unique_indices=True).reshape(shape)]
         if name == "concatenate":
             return [lax.concatenate([self._placed(value).array for value in inputs], params["dimension"])]
         return None
@@ -198,6 +205,13 @@ class Lanes:
 
 def _with_axes(arrays: Sequence[Any], models: Sequence[_Value]) -> list[_Value]:
     return [_Value(array, model.axis) for array, model in zip(arrays, models, strict=True)]
+
+
+def _changes_one_row(scatter: Any) -> bool:
+    array, index, row = (var.aval.shape for var in scatter.invars)
+    first_axis = scatter.params["dimension_numbers"].scatter_dims_to_operand_dims == (0,)
+    drops = scatter.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
+    return first_axis and drops and index == (1,) and row == array[1:]
 
 
 def _scan_split(params: dict[str, Any]) -> tuple[int, int]:

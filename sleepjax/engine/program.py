@@ -12,6 +12,8 @@ from sleepjax.engine.blueprint import Blueprint
 from sleepjax.engine.lanes import Lanes
 from sleepjax.engine.run import Pace
 
+_SMALL_LOOP = 64  # numbers in a tile, below which XLA may compile the whole loop as one kernel
+
 
 class Layout(NamedTuple):
     """All that a compiled program depends on."""
@@ -42,11 +44,11 @@ class Layout(NamedTuple):
         return self.lanes.map(advance, (self.input_axes(), self.lanes.axes(self.blueprint.carry), None))
 
 
-def _cpu_options(width: int) -> dict[str, Any]:
+def _cpu_options(numbers: int) -> dict[str, Any]:
     """Compiler settings that keep a tile in one core's widest vectors. None of them changes the arithmetic's rules."""
     # Tiles already fill the cores. Some versions drop `once` before it has had its effect, unless told not to, but
     # then cannot compile the very small loops of narrow tiles.
-    passes = ["cpu-parallel-task-assigner"] + ["cse_barrier_expander"] * (width >= 16)
+    passes = ["cpu-parallel-task-assigner"] + ["cse_barrier_expander"] * (numbers >= _SMALL_LOOP)
     return {
         "xla_cpu_prefer_vector_width": 512,
         "xla_cpu_experimental_ynn_fusion_type": "",
@@ -88,7 +90,9 @@ class Program:
         with self._lock:
             if self._compiled is None and self.devices[0].platform == "cpu":
                 try:
-                    self._compiled = self._lowered.compile(_cpu_options(self.layout.lanes.width))
+                    self._compiled = self._lowered.compile(
+                        _cpu_options(self.layout.lanes.width * self.layout.blueprint.work)
+                    )
                 except jax.errors.JaxRuntimeError:  # The settings are only for speed, and a new XLA may not know them.
                     self._compiled = self._lowered.compile()
             elif self._compiled is None:

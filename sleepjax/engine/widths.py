@@ -36,4 +36,4 @@ def choose_lanes(work: int, runs: int, workers: int, most: int, platform: str, a
         width = min((width for width in widths if width <= min(cached, most)), key=duration)
     else:
         width = min(asked, most, next((width for width in widths if width >= runs), runs))
-    return Lanes(width, SMALL if width >= _VECTOR and (work <= SMALL or platform != "cpu") else 0)
+    return Lanes(width, SMALL if width >= _VECTOR and (work <= SMALL or platform != "cpu") else 0, platform == "cpu")

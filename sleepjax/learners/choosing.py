@@ -25,16 +25,16 @@ def lowest(scores: Array, chance: Array, allowed: Any = True) -> Array:
     >>> [int(lowest(jnp.array([3.0, 1.0, 1.0]), jnp.float32(chance))) for chance in (0.2, 0.7)]
     [1, 2]
     """
-    scores = jnp.where(allowed, scores.astype(jnp.float32), jnp.inf)
-    allowed = jnp.broadcast_to(allowed, scores.shape)
+    scores = once(jnp.where(allowed, scores.astype(jnp.float32), jnp.inf))
+    tied = (scores <= scores.min()) & allowed
     if len(scores) <= _WORD:
-        _, ties = _lowest_in_columns(scores, allowed)
+        ties = _pack(tied)
         return _nth_bit(ties, _share(chance, lax.population_count(ties)), len(scores))
-    scores = _fold(scores, _WORD, jnp.inf)
-    least, ties = _lowest_in_columns(scores, _fold(allowed, _WORD, False))
-    counts = jnp.where(least == least.min(), lax.population_count(ties), 0).astype(jnp.int32)
+    tied = _fold(tied, _CHAIN, False)
+    ties = _pack(tied)
+    counts = lax.population_count(ties).astype(jnp.int32)
     column, rank = once(_locate(counts, _share(chance, counts.sum(dtype=jnp.int32))))
-    return _nth_bit(take(ties, column), rank, len(scores)) * len(ties) + column
+    return _nth_bit(take(ties, column), rank, len(tied)) * len(ties) + column
 
 
 def sample(weights: Array, chance: Array) -> Array:
@@ -61,16 +61,10 @@ def _fold(vector: Array, most_rows: int, padding: Any) -> Array:
     return jnp.pad(vector, (0, -size % columns), constant_values=padding).reshape(-1, columns)
 
 
-def _lowest_in_columns(scores: Array, allowed: Array) -> tuple[Array, Array]:
-    """Each column's lowest score, and a word with a bit set for each row that attains it."""
-
-    def lower(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:
-        keep_left, keep_right = left[0] <= right[0], right[0] <= left[0]
-        ties = jnp.where(keep_left, left[1], 0) | jnp.where(keep_right, right[1], 0)
-        return jnp.where(keep_left, left[0], right[0]), ties
-
-    bits = jnp.where(allowed, jnp.uint32(1) << lax.broadcasted_iota(jnp.uint32, scores.shape, 0), 0)
-    return lax.reduce((scores, bits), (jnp.float32(jnp.inf), jnp.uint32(0)), lower, (0,))
+def _pack(flags: Array) -> Array:
+    """A word for each column, with a bit for each row."""
+    bits = jnp.where(flags, jnp.uint32(1) << lax.broadcasted_iota(jnp.uint32, flags.shape, 0), 0)
+    return once(bits.sum(0, dtype=jnp.uint32))
 
 
 def _nth_bit(word: Array, rank: Array, length: int) -> Array:

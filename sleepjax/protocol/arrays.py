@@ -8,8 +8,8 @@ from jax import Array, lax
 
 Tree = TypeVar("Tree")
 
-# Up to this many numbers a run, one vector pass over a whole array beats addressing a row of it in each run.
-SMALL = 512
+SMALL = 512  # arrays of up to this many numbers a run keep the runs on their last axis
+_FEW_ROWS = 16  # up to here, one vector pass over a whole array beats addressing a row of it in each run
 
 
 def once(tree: Tree) -> Tree:
@@ -33,10 +33,19 @@ def row_mask(array: Array, index: Array) -> Array:
     return lax.expand_dims(arms(len(array)) == index, range(1, array.ndim))
 
 
+def is_short(array: Array) -> bool:
+    return len(array) <= _FEW_ROWS and array.size <= SMALL
+
+
+def spread(array: Array, index: Array, row: Array) -> Array:
+    """An array shaped like `array` that is `row` at `index` and 0 elsewhere."""
+    return jnp.where(row_mask(array, index), (once(row) if row.ndim and len(array) > 1 else row)[None], 0)
+
+
 def put(array: Array, index: Array, row: Any) -> Array:
     """`array` with row `index` replaced. An index of -1 changes nothing."""
     row = jnp.asarray(row).astype(array.dtype)
-    if array.size <= SMALL:
+    if is_short(array):
         return jnp.where(row_mask(array, index), row[None], array)
     return array.at[index].set(row, mode="drop", wrap_negative_indices=False)
 
@@ -44,6 +53,6 @@ def put(array: Array, index: Array, row: Any) -> Array:
 def add_at(array: Array, index: Array, amount: Any) -> Array:
     """`array` with `amount` added to row `index`. An index of -1 changes nothing."""
     amount = jnp.asarray(amount).astype(array.dtype)
-    if array.size <= SMALL:
-        return array + jnp.where(row_mask(array, index), amount[None], 0)
+    if is_short(array):
+        return array + spread(array, index, amount)
     return array.at[index].add(amount, mode="drop", wrap_negative_indices=False)

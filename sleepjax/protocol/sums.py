@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from sleepjax.protocol.arrays import SMALL, add_at, once, put, row_mask, take
+from sleepjax.protocol.arrays import add_at, is_short, once, put, spread, take
 
 
 class Sum(NamedTuple):
@@ -40,7 +40,7 @@ class Sum(NamedTuple):
         """Add `terms` to row `index`. An index of -1 changes nothing."""
         if self.excess is None:
             return Sum(add_at(self.total, index, terms), None)
-        if self.total.size <= SMALL:
-            return self.add(jnp.where(row_mask(self.total, index), terms[None], 0))
+        if is_short(self.total):
+            return self.add(spread(self.total, index, terms))
         row = once(take(self, index).add(terms))
         return Sum(put(self.total, index, row.total), put(self.excess, index, row.excess))

@@ -1,0 +1,54 @@
+"""Reductions written as elementwise operations on slices.
+
+XLA's CPU compiler makes a reduction an inner loop, which it vectorises only if it happens to unroll it: one arm more
+can be ten times slower. Elementwise operations always vectorise.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+_SLICES = 16  # combined in one pass
+
+_COMBINE: dict[str, Callable[[Array, Array], Array]] = {
+    "reduce_sum": lax.add,
+    "reduce_prod": lax.mul,
+    "reduce_min": lax.min,
+    "reduce_max": lax.max,
+    "reduce_or": lax.bitwise_or,
+    "reduce_and": lax.bitwise_and,
+    "argmin": lax.min,
+    "argmax": lax.max,
+}
+REDUCTIONS = frozenset(_COMBINE)
+
+
+def by_slices(name: str, array: Array, axes: Sequence[int], dtype: Any) -> Array:
+    """The reduction called `name` of a non-empty array over `axes`, whose result has `dtype`."""
+    if name.startswith("arg"):
+        return _first_extreme(_COMBINE[name], array, axes[0], dtype)
+    for removed, axis in enumerate(sorted(axes)):
+        array = _along(_COMBINE[name], array, axis - removed)
+    return array
+
+
+def _first_extreme(combine: Callable[[Array, Array], Array], array: Array, axis: int, dtype: Any) -> Array:
+    """`argmin` or `argmax`: the first place along `axis` that holds the extreme, or a NaN."""
+    array = lax.optimization_barrier(array)
+    extreme = (array == jnp.expand_dims(_along(combine, array, axis), axis)) | (array != array)
+    return _along(lax.min, jnp.where(extreme, lax.broadcasted_iota(dtype, array.shape, axis), array.shape[axis]), axis)
+
+
+def _along(combine: Callable[[Array, Array], Array], array: Array, axis: int) -> Array:
+    singles: list[Array] = []
+    while (length := array.shape[axis]) > _SLICES:
+        count = next((count for count in range(_SLICES, _SLICES // 4, -1) if length % count == 0), _SLICES // 2)
+        step = length // count
+        singles += [lax.index_in_dim(array, place, axis, keepdims=False) for place in range(count * step, length)]
+        slices = [lax.slice_in_dim(array, part * step, (part + 1) * step, axis=axis) for part in range(count)]
+        array = lax.optimization_barrier(functools.reduce(combine, slices))
+    singles += [lax.index_in_dim(array, place, axis, keepdims=False) for place in range(length)]
+    return lax.optimization_barrier(functools.reduce(combine, singles))
