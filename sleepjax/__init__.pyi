@@ -28,7 +28,10 @@ from .experiments.experiment import load_experiment as load_experiment
 from .files.losses import load_losses as load_losses
 from .learners.auer import AUER as AUER
 from .learners.auer_n import AUERN as AUERN
+from .learners.constants import EdgeCatcherConstants as EdgeCatcherConstants
 from .learners.constants import Exp3GConstants as Exp3GConstants
+from .learners.constants import OTCGConstants as OTCGConstants
+from .learners.edge_catcher import EdgeCatcher as EdgeCatcher
 from .learners.eps_greedy_lp import EpsGreedyLP as EpsGreedyLP
 from .learners.exp3 import Exp3 as Exp3
 from .learners.exp3_abs import Exp3ABS as Exp3ABS
@@ -44,6 +47,7 @@ from .learners.kl_ucb_n import KLUCBN as KLUCBN
 from .learners.sleeping_exp3 import SleepingExp3 as SleepingExp3
 from .learners.thompson import Thompson as Thompson
 from .learners.tsallis_inf import TsallisINF as TsallisINF
+from .learners.otcg import OTCG as OTCG
 from .learners.ucb import UCB as UCB
 from .learners.ucb_abs import UCBABS as UCBABS
 from .learners.ucb_gt import UCBGT as UCBGT

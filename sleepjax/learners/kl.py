@@ -1,9 +1,14 @@
-"""The Kullback-Leibler divergence between two coins."""
+"""The Kullback-Leibler divergence between two coins, and the confidence bound that it gives."""
 
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
+
+from sleepjax.protocol.arrays import once
+
+_HALLEY_STEPS = 2
+_TINY = 1e-30
 
 
 def bernoulli_kl(p: Any, q: Any) -> Array:
@@ -22,3 +27,22 @@ def _term(p: Array, q: Array, difference: Array) -> Array:
     """p ln(p / q), from the difference p - q so that no digits are lost where the two are close."""
     size = jnp.log1p(jnp.abs(difference) / jnp.minimum(p, q))
     return jnp.where(p > 0, p * jnp.where(difference < 0, -size, size), 0)
+
+
+def kl_lower_bound(mean: Array, radius: Array) -> Array:
+    """The lowest q with `bernoulli_kl(mean, q) <= radius`, to float32 precision.
+
+    The divergence is convex in ln q. Halley's method, which triples the correct digits in a step, starts from a
+    closed form that is right to first order for small and for large radii.
+
+    >>> round(float(kl_lower_bound(jnp.float32(0.5), bernoulli_kl(0.5, 0.2))), 5)
+    0.2
+    """
+    ratio = radius / jnp.maximum(mean, _TINY)
+    q = mean * jnp.exp(-ratio - jnp.sqrt((1 - mean) * jnp.minimum(2 * ratio, 1)))
+    for _ in range(_HALLEY_STEPS):
+        q = once(q)
+        excess, gap = bernoulli_kl(mean, q) - radius, mean - q
+        step = excess * gap * (1 - q) / jnp.maximum(gap**2 - excess * q * (1 - mean) / 2, gap**2 / 2)
+        q = jnp.where(jnp.isfinite(step), jnp.minimum(q * jnp.exp(step), mean), q)  # not finite if q is 0 or the mean
+    return once(q)
