@@ -48,3 +48,82 @@ class Exp3GConstants(Constants):
     weak_mixing: float = 1.0
 
     THEORY: ClassVar = {"strong_rate": 1.0, "weak_rate": 1.0, "weak_mixing": 1.0}
+
+
+@pytree
+class EdgeCatcherConstants(Constants):
+    """EdgeCatcher's numbers, with l = ln(K T). The theory's are unchecked against the paper's full text.
+
+    Attributes:
+        keep: an edge is kept once it has been seen `keep` x l times.
+        strong_cost, weak_cost: the multipliers of the two rates in the stopping rule.
+        block: a block lasts `block` / threshold rounds.
+        logs: 1 to include the logarithmic factors of the rates and of the block length; 0 to leave them out.
+        aligned: 1 to round the block length to a power of two and end blocks at its multiples, so that runs side by
+            side update together, which is much faster; 0 for blocks that follow round robin directly.
+        strong_rate, weak_rate, weak_mixing: the `Exp3GConstants` of the default base learner.
+    """
+
+    keep: float = 0.5
+    strong_cost: float = 1.0
+    weak_cost: float = 1.0
+    block: float = 1.5
+    logs: float = 0.0
+    aligned: float = 1.0
+    strong_rate: float = 1.5
+    weak_rate: float = 4.0
+    weak_mixing: float = 1.0
+
+    SHARES: ClassVar = ("logs", "aligned")
+    THEORY: ClassVar = {
+        "keep": 60.0,
+        "strong_cost": 4 * (12 + 2 * 2**0.5),
+        "weak_cost": 32.0,
+        "block": 4.0,
+        "logs": 1.0,
+        "aligned": 0.0,
+        **Exp3GConstants.THEORY,
+    }
+
+
+@pytree
+class OTCGConstants(Constants):
+    """OTCG's numbers, with l = ln(K T) and L = ln(3 K^2 T^2). The theory's are unchecked against the paper's full text.
+
+    Attributes:
+        confidence: the upper bounds on the edge probabilities use `confidence` x L in place of L.
+        rate: multiplies the optimistic phase's learning rate.
+        paid_cost: multiplies the bound on the regret paid so far.
+        keep: an edge may be committed to once it has been seen `keep` x l times.
+        commit_cost: multiplies the bound on the regret of committing.
+        logs: 1 to include the logarithmic factors of those two bounds; 0 to compare the bare rates.
+        commit_rate, commit_mixing: multiply the learning rate and the exploration after committing.
+        recount: 1 to go on estimating the probabilities of the kept edges after committing; 0 to freeze them.
+    """
+
+    confidence: float = 0.02
+    rate: float = 4.0
+    paid_cost: float = 1.0
+    keep: float = 0.5
+    commit_cost: float = 1.0
+    logs: float = 0.0
+    commit_rate: float = 4.0
+    commit_mixing: float = 0.5
+    recount: float = 1.0
+
+    SHARES: ClassVar = ("logs", "recount")
+    THEORY: ClassVar = {
+        "confidence": 1.0,
+        "rate": 1.0,
+        "paid_cost": 1.0,
+        "keep": 60.0,
+        "commit_cost": 41.0,
+        "logs": 1.0,
+        "commit_rate": 1.0,
+        "commit_mixing": 1.0,
+        "recount": 0.0,
+    }
+
+    def check(self) -> None:
+        super().check()
+        check_numbers("confidence", self.confidence, 1e-6, 1e9)  # every edge needs a positive upper bound
