@@ -151,12 +151,12 @@ class Adversarial(Losses):
 
     1. For half of the horizon the arms take turns to lose 1 while the others lose 1/2. Round 1 staggers the totals so
        that the leader always loses next, which defeats following the leader.
-    2. For a twentieth, arm 0 loses 0 and the others 1/2, which lures a learner to arm 0.
+    2. For a twentieth, arm 0 loses 0 and the others 1, which lures a learner to arm 0.
     3. From then on arm 0 loses 0.4 and the others 0. Its mean stays below their old ones, and their confidence
        intervals are by now too narrow for UCB to try them again.
 
     >>> [Adversarial(1000).expected(None, jnp.int32(t), None).tolist() for t in (1, 2, 3, 501)]
-    [[0.5, 0.75], [1.0, 0.5], [0.5, 1.0], [0.0, 0.5]]
+    [[0.5, 0.75], [1.0, 0.5], [0.5, 1.0], [0.0, 1.0]]
     """
 
     horizon: Any
@@ -171,5 +171,5 @@ class Adversarial(Losses):
         arm, half = arms(self.num_arms), self.horizon // 2
         turn = (arm == (t - 2) % self.num_arms).astype(jnp.float32)
         rotation = (1 + jnp.where(t == 1, arm.astype(jnp.float32) / self.num_arms, turn)) / 2
-        lure, trap = jnp.where(arm == 0, 0.0, 0.5), jnp.where(arm == 0, 0.4, 0.0)
+        lure, trap = jnp.where(arm == 0, 0.0, 1.0), jnp.where(arm == 0, 0.4, 0.0)
         return jnp.where(t <= half, rotation, jnp.where(t <= half + self.horizon // 20, lure, trap))
