@@ -1,26 +1,14 @@
-"""The chance that an arm's loss is seen, and the learners that divide by it."""
+"""What Exp3-SET and Exp3-IX have in common: how they are told the graph."""
 
 from typing import Any, Literal
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from sleepjax.errors import check_choice
-from sleepjax.protocol.arrays import SMALL, once
+from sleepjax.learners.graph_weights import seen_chances
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.records import Feedback, Learner
-
-
-def observation_chances(play: Array, graph: Array) -> Array:
-    """For each arm j, the sum over i of play(i) x graph(i, j).
-
-    >>> observation_chances(jnp.array([0.25, 0.75]), jnp.array([[1.0, 1.0], [0.0, 0.5]])).tolist()
-    [0.25, 0.625]
-    """
-    graph = graph.astype(jnp.float32)
-    if graph.size <= SMALL:
-        return once((play[:, None] * graph).sum(0))
-    return jnp.matmul(play, graph, precision=lax.Precision.HIGHEST)
 
 
 @pytree
@@ -34,4 +22,4 @@ class ToldTheGraph(Learner):
 
     def chances(self, play: Array, known: Any, last: Feedback) -> Array:
         """The chance that each arm had of being seen in the last round, in which `play` was the distribution."""
-        return observation_chances(play, known if self.graph == "known" else last.graph)
+        return seen_chances(play, known if self.graph == "known" else last.graph.astype(jnp.float32))
