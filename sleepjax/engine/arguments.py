@@ -1,7 +1,8 @@
 """Checks of the arguments that `rollout` and `simulate` share."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
+from itertools import islice
 from typing import Any
 
 import jax
@@ -30,20 +31,22 @@ def checkpoint_times(checkpoints: Any, horizons: Sequence[int]) -> np.ndarray:
         if checkpoints != "all":
             raise InputError(f'checkpoints must be a count, a list of rounds or "all", not {checkpoints!r}.')
         checkpoints = longest
-    if np.ndim(checkpoints) == 0:
+    if not np.iterable(checkpoints):
         count = min(check_count("checkpoints", checkpoints), longest)
         check_count("The number of checkpoints", count, high=MAX_CHECKPOINTS)
         spaced = np.rint(np.geomspace(longest, 1, count)[::-1])
         times = np.maximum(spaced, np.arange(1, count + 1))
     else:
-        times = check_numbers("checkpoints", checkpoints, 1, longest, ndim=1)
+        listed = checkpoints if isinstance(checkpoints, Sized) else list(islice(checkpoints, MAX_CHECKPOINTS + 1))
+        check_count("The number of checkpoints", len(listed), high=MAX_CHECKPOINTS)
+        times = check_numbers("checkpoints", listed, 1, longest, ndim=1)
         if (times % 1).any():
             raise InputError("checkpoints must be whole numbers of rounds.")
     return np.union1d(times, horizons if len(set(horizons)) > 1 else []).astype(np.int32)
 
 
 def record_names(record: Any) -> tuple[str, ...]:
-    names = [record] if isinstance(record, str) else list(record)
+    names = list(record) if np.iterable(record) and not isinstance(record, str) else [record] * (record is not None)
     if not all(isinstance(name, str) for name in names):
         raise InputError(f"record must hold names, not {record!r}.")
     return tuple(sorted(set(names)))
@@ -75,16 +78,22 @@ def check_learner_form(learner: Any) -> None:
 def as_arrays(setting: Any) -> Any:
     """A pytree with 32-bit arrays for leaves. A whole number in a float field becomes a float: 5 compiles as 5.5."""
 
+    def name(path: Any) -> str:
+        return f"{type(setting).__name__}{jax.tree_util.keystr(path)}"
+
     def convert(path: Any, leaf: Any) -> Any:
         if isinstance(leaf, jax.core.Tracer):
             return leaf
         array = np.asarray(leaf)
         if array.dtype.kind not in "biuf":
-            name = f"{type(setting).__name__}{jax.tree_util.keystr(path)}"
-            raise InputError(f"{name} is {leaf!r:.40}, not a number. Declare such a field with sj.static().")
+            raise InputError(f"{name(path)} is {leaf!r:.40}, not a number. Declare such a field with sj.static().")
         if array.dtype.kind == "f" or (array.dtype.kind != "b" and _declared_float(setting, path)):
             return array.astype(np.float32, copy=False)
-        return array.astype(np.int32) if array.dtype == np.int64 else array
+        if array.dtype.itemsize < 8:
+            return array
+        if (array.astype(np.int32) != array).any():
+            raise InputError(f"{name(path)} is {leaf!r:.40}, which does not fit in a 32-bit integer.")
+        return array.astype(np.int32)
 
     return jax.tree.map_with_path(convert, setting)
 

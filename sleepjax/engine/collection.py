@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from sleepjax.engine.coordinates import OWN_COORDINATES
 from sleepjax.engine.machine import free_memory
+from sleepjax.engine.storage import NAME
 from sleepjax.engine.sweep import Sweep
 from sleepjax.engine.tiles import Tile, as_array
 from sleepjax.errors import InputError, readable_bytes
@@ -36,6 +38,10 @@ def variables_of(sweep: Sweep) -> dict[str, Variable]:
     for name in sorted(
         {name for one in readings for name in one}, key=lambda name: (name not in ("loss", "regret"), name)
     ):
+        if name in grid.coords:
+            raise InputError(f"An axis named {name!r} would shadow the recorded variable. Choose another name.")
+        if name in (*OWN_COORDINATES, "cost") or not NAME.fullmatch(name):
+            raise InputError(f"A result cannot hold a variable named {name!r}. Rename the learner's diagnostic.")
         found = [one[name] for one in readings if name in one]
         if len({one.ndim for one in found}) > 1:
             raise InputError(
@@ -48,22 +54,29 @@ def variables_of(sweep: Sweep) -> dict[str, Variable]:
     return variables
 
 
-def result_bytes(sweep: Sweep) -> int:
-    return sum(variable.nbytes for variable in variables_of(sweep).values())
+def result_bytes(variables: dict[str, Variable]) -> int:
+    return sum(variable.nbytes for variable in variables.values())
+
+
+def fits_in_memory(size: int) -> bool:
+    return size <= 2**26 or size <= 0.8 * free_memory()
+
+
+def check_result_fits(variables: dict[str, Variable]) -> None:
+    size, shape = result_bytes(variables), variables["loss"].shape
+    if not fits_in_memory(size):
+        raise InputError(
+            f"The result would take {readable_bytes(size)}, but {readable_bytes(free_memory())} of memory is free. "
+            f"It has {math.prod(shape[:-1]):,} runs x {shape[-1]:,} checkpoints. "
+            "Use fewer checkpoints, seeds or draws, record less, or cut the sweep into shards."
+        )
 
 
 class Collection:
-    """Refuses a result that would not fit in memory."""
+    """Tiles hold different runs, so threads may add them at once."""
 
     def __init__(self, sweep: Sweep) -> None:
         self.sweep, self.variables = sweep, variables_of(sweep)
-        size = sum(variable.nbytes for variable in self.variables.values())
-        if size > 2**26 and size > 0.8 * free_memory():
-            raise InputError(
-                f"The result would take {readable_bytes(size)}, but {readable_bytes(free_memory())} of memory is free. "
-                f"It has {math.prod(self.variables['loss'].shape[:-1]):,} runs x {len(sweep.times):,} checkpoints. "
-                "Use fewer checkpoints, seeds or draws, record less, or cut the sweep into shards."
-            )
         self.arrays = {
             name: np.full(one.shape, one.fill, one.dtype) if one.fill else np.zeros(one.shape, one.dtype)
             for name, one in self.variables.items()
@@ -92,7 +105,8 @@ class Collection:
         coords |= {"draw": as_array(sweep.draws), "seed": as_array(sweep.seeds), "t": sweep.times.astype(np.int64)}
         for count in {variable.shape[-1] for variable in self.variables.values() if variable.dims[-1] == "arm"}:
             coords["arm"] = np.arange(count)
-            names = {tuple(map(str, world.env.arm_names or ())) for world in sweep.grid.worlds}
+            given = (world.env.arm_names for world in sweep.grid.worlds)
+            names = {() if one is None else tuple(map(str, one)) for one in given}
             if len(names) == 1 and names != {()}:
                 coords["arm_name"] = "arm", list(*names)
         if "cost" not in coords and (costs := self._costs()) is not None:

@@ -1,5 +1,6 @@
 """`estimate`: what a sweep will take, before it is run."""
 
+import copy
 import time
 from dataclasses import dataclass
 from datetime import timedelta
@@ -8,15 +9,15 @@ from typing import Any
 import jax
 
 from sleepjax.engine.blueprint import size_in_bytes
-from sleepjax.engine.collection import result_bytes
-from sleepjax.engine.machine import Budget, device_name, devices, free_memory
+from sleepjax.engine.collection import fits_in_memory, result_bytes, variables_of
+from sleepjax.engine.machine import Budget, device_name, devices
 from sleepjax.engine.program import Layout
 from sleepjax.engine.runner import Batch, Progress
 from sleepjax.engine.sweep import Sweep
 from sleepjax.engine.tiles import Tile, check_states_fit, waves_of
 from sleepjax.errors import readable_bytes
 
-_TRIAL_SECONDS = 0.1
+_TRIAL_SECONDS, _TRIAL_DRAWS, _TRIAL_SEEDS = 0.1, 2**11, 2**22
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,13 @@ def estimate(learners: Any, env: Any, **arguments: Any) -> Estimate:
         arguments.pop(name, None)
     sweep, budget = Sweep(learners, env, **arguments), Budget.here()
     check_states_fit(sweep, budget)
+    trial = copy.copy(sweep)
+    trial.draws, trial.seeds = sweep.draws[:_TRIAL_DRAWS], sweep.seeds[:_TRIAL_SEEDS]
     started = time.perf_counter()
-    groups = next(waves_of(sweep, budget))
+    groups = next(waves_of(trial, budget))
     drawing = time.perf_counter() - started
     scale = sweep.runs / sum(group.size for group in groups)
+    drawn = 1 + max(int(group.draws.max()) for group in groups)
     trials: dict[Layout, float] = {}
     for group in groups:
         if group.layout not in trials:
@@ -65,10 +69,10 @@ def estimate(learners: Any, env: Any, **arguments: Any) -> Estimate:
     at_once = min(budget.workers * (jax.process_count() if budget.platform == "cpu" else 1), scale * sum(tiles))
     tile = max(layout.lanes.width * layout.blueprint.memory(layout.slots) for layout in trials)
     leaves = {id(leaf): leaf for group in groups for cell in group.cells for leaf in cell.leaves}
-    disk = result_bytes(sweep)
-    memory = disk + min(2, round(scale)) * size_in_bytes(list(leaves.values())) + round(at_once * tile)
-    seconds = scale * drawing + running / at_once
-    return Estimate(sweep.runs, sweep.rounds, seconds, memory, disk, disk <= 0.8 * free_memory(), device_name())
+    disk = result_bytes(variables_of(sweep))
+    memory = disk + (1 + (drawn < len(sweep.draws))) * size_in_bytes(list(leaves.values())) + round(at_once * tile)
+    seconds = drawing * len(sweep.draws) / drawn + running / at_once
+    return Estimate(sweep.runs, sweep.rounds, seconds, memory, disk, fits_in_memory(disk), device_name())
 
 
 def _seconds_for(tile: Tile) -> float:

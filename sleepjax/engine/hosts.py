@@ -1,5 +1,8 @@
 """A sweep on several hosts, joined by `jax.distributed`. They deal the tiles between them and then pool the result."""
 
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -7,8 +10,10 @@ import numpy as np
 
 from sleepjax.engine.collection import Collection
 from sleepjax.engine.machine import Budget
+from sleepjax.errors import InputError
 
 _EXCHANGED = 2**24  # words from all hosts together, at a time
+_TEXT_BYTES = 1024
 
 
 def _from_all(value: Any) -> np.ndarray:
@@ -20,8 +25,30 @@ def _from_all(value: Any) -> np.ndarray:
     return np.asarray(multihost_utils.process_allgather(np.asarray(value)))
 
 
-def is_mine(tile_number: int) -> bool:
-    return tile_number // jax.local_device_count() % jax.process_count() == jax.process_index()
+def deal(local_devices: int) -> Callable[[int], bool]:
+    """Whether a tile's number falls to this host. In each turn, a host takes a tile for each of its devices."""
+    owners = np.repeat(np.arange(jax.process_count()), _from_all(local_devices))
+    return lambda number: bool(owners[number % len(owners)] == jax.process_index())
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """Raise an error on one host on all of them, which would otherwise wait for it for ever."""
+    try:
+        yield
+    except Exception as error:
+        if jax.process_count() > 1:
+            print(f"Host {jax.process_index()} has stopped, and waits for the others: {error}", file=sys.stderr)
+            _texts_from_all(str(error) or type(error).__name__)
+        raise
+    for host, text in enumerate(_texts_from_all("")):
+        if text:
+            raise InputError(f"Host {host} stopped: {text}")
+
+
+def _texts_from_all(text: str) -> list[str]:
+    padded = text.encode(errors="replace")[:_TEXT_BYTES].ljust(_TEXT_BYTES)
+    return [row.tobytes().decode(errors="ignore").strip() for row in _from_all(np.frombuffer(padded, np.uint8))]
 
 
 def on_all(condition: bool) -> bool:
@@ -29,8 +56,8 @@ def on_all(condition: bool) -> bool:
     return bool(_from_all(condition).all())
 
 
-def same_on_all(digest: str) -> bool:
-    return len(np.unique(_from_all(np.frombuffer(digest.encode(), np.uint8)), axis=0)) == 1
+def same_on_all(text: str) -> bool:
+    return len(set(_texts_from_all(text))) == 1
 
 
 def first_hosts(budget: Budget) -> Budget:

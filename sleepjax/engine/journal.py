@@ -1,36 +1,38 @@
 """Unfinished work on disk, so that a sweep can be resumed.
 
-The folder holds a manifest, a file of finished tiles for each save, and one file of the tiles under way. Each is
-replaced atomically and checksummed, and one that cannot be read is simply work to do again.
+The folder holds a file of finished tiles for each save, and one file of the tiles under way. Each is replaced
+atomically and says which sweep it belongs to. One that fails its checksum is simply work to do again.
 """
 
+import contextlib
+import hashlib
 import json
 import threading
 import time
 import uuid
-import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from sleepjax.engine.machine import Budget
-from sleepjax.engine.provenance import difference
+from sleepjax.engine.provenance import check_same_work
 from sleepjax.engine.runner import Progress
 from sleepjax.engine.storage import replacing
-from sleepjax.errors import InputError
+from sleepjax.engine.tiles import Tile
 
 SAVE_SECONDS = 5.0
 _SAVING_SHARE = 0.05  # of the time, at most, when saves are slow
+_RUNNING = "running.tiles"
+_CHECKSUM_BYTES = 32
 
 
-def check_same_work(path: Path, saved: dict[str, Any], identity: dict[str, Any]) -> None:
-    """Refuse to touch the work at `path` unless it is this very sweep."""
-    if words := difference(saved, identity):
-        raise InputError(
-            f"{path} holds work made with {words}, and was left as it is. "
-            "Choose another name for out, or pass overwrite=True (--overwrite) to replace it."
-        )
+def name_of(tile: Tile) -> str:
+    """A hash of which runs a tile holds and how, so that saved work can never be taken for other runs'."""
+    group, (cells, seeds) = tile.group, tile.places()
+    runs = np.array([group.pairs[cells], group.draws[cells], seeds], np.int64)
+    return hashlib.sha256(repr(group.layout.lanes).encode() + runs.tobytes()).hexdigest()[:32]
 
 
 class Journal:
@@ -38,102 +40,106 @@ class Journal:
 
     Attributes:
         budget: the one that the saved work was planned with.
+        foreign: files of other sweeps, which `overwrite` allows the first save to delete.
     """
 
-    def __init__(self, folder: Path, identity: dict[str, Any], budget: Budget, overwrite: bool) -> None:
+    def __init__(self, folder: Path, identity: dict[str, str], budget: Budget, overwrite: bool) -> None:
         self.folder, self.budget, self.identity = folder, budget, identity
+        self.foreign: list[Path] = []
         self._lock, self._due = threading.Lock(), time.monotonic() + SAVE_SECONDS
-        self._finished: dict[int, Progress] = {}  # since the last save
-        self._running: dict[int, Progress] = {}
-        self._files: dict[int, Path] = {}  # where each tile that was finished before is
-        self._open: tuple[Path | None, dict[int, Progress]] = None, {}
-        saved = self._manifest()
-        if saved and saved["identity"] != identity and not overwrite:
-            check_same_work(folder, saved["identity"], identity)
-        self._begun = bool(saved and saved["identity"] == identity)
-        if saved and self._begun:
-            self.budget = Budget(*saved["budget"])
-            self._running = self._read(folder / "running.npz")
-            self._files = {number: file for file in folder.glob("finished-*.npz") for number in self._read(file)}
+        self._finished: dict[str, Progress] = {}  # since the last save
+        self._running: dict[str, Progress] = {}
+        self._files: dict[str, Path] = {}  # where each tile that was finished before is
+        self._open: tuple[Path | None, dict[str, Progress]] = None, {}
+        for file in sorted(folder.glob("*.tiles")):
+            header, tiles = _read(file)
+            if header and not overwrite:
+                check_same_work(folder, header["identity"], identity)
+            if header and header["identity"] != identity:
+                self.foreign.append(file)
+            elif header:
+                self.budget = Budget(*header["budget"])
+                self._running |= tiles if file.name == _RUNNING else {}
+                self._files |= {} if file.name == _RUNNING else dict.fromkeys(tiles, file)
+        self._running = {name: one for name, one in self._running.items() if name not in self._files}
 
-    def _manifest(self) -> dict[str, Any] | None:
-        try:
-            return json.loads((self.folder / "manifest.json").read_text())
-        except (FileNotFoundError, ValueError):  # Without it nothing in the folder can be trusted.
-            return None
+    def saved(self, tile: Tile) -> Progress:
+        """How far a tile had got."""
+        name = name_of(tile)
+        if name not in self._files:
+            return self._running.get(name, Progress())
+        if self._open[0] != self._files[name]:
+            self._open = self._files[name], _read(self._files[name])[1]
+        return self._open[1].get(name, Progress())
 
-    def saved(self, number: int) -> Progress:
-        """How far tile `number` had got."""
-        if number not in self._files:
-            return self._running.get(number, Progress())
-        if self._open[0] != self._files[number]:
-            self._open = self._files[number], self._read(self._files[number])
-        self._running.pop(number, None)
-        return self._open[1].get(number, Progress())
-
-    def note(self, number: int, progress: Progress) -> None:
+    def note(self, tile: Tile, progress: Progress) -> None:
+        name = name_of(tile)
         with self._lock:
-            self._running.pop(number, None)
-            (self._running if progress.carry else self._finished)[number] = progress
+            self._running.pop(name, None)
+            (self._running if progress.carry else self._finished)[name] = progress
 
     def save_if_due(self) -> None:
         if time.monotonic() >= self._due:
             self.save()
 
     def save(self) -> None:
-        started = time.monotonic()
+        started, header = time.monotonic(), {"identity": self.identity, "budget": self.budget}
         with self._lock:
             finished, running = dict(self._finished), dict(self._running)
         if not finished and not running:
             return
-        if not self._begun:
-            self.remove()
-            self.folder.mkdir(exist_ok=True)
-            with replacing(self.folder / "manifest.json") as temporary:
-                temporary.write_text(json.dumps({"identity": self.identity, "budget": self.budget}))
-            self._begun = True
+        while self.foreign:
+            self.foreign.pop().unlink(missing_ok=True)
         if finished:
-            self._write(self.folder / f"finished-{uuid.uuid4().hex}.npz", finished)
-        self._write(self.folder / "running.npz", running)
-        with self._lock:
-            self._finished = {number: one for number, one in self._finished.items() if number not in finished}
+            _write(self.folder / f"finished-{uuid.uuid4().hex}.tiles", header, finished)
+            with self._lock:
+                self._finished = {name: one for name, one in self._finished.items() if name not in finished}
+        _write(self.folder / _RUNNING, header, running)
         self._due = time.monotonic() + max(SAVE_SECONDS, (time.monotonic() - started) / _SAVING_SHARE)
 
     def remove(self) -> None:
         """Delete the journal's own files, and the folder unless something else is in it."""
-        for pattern in ("manifest.json", "running.npz", "finished-*.npz", ".*.tmp"):
+        for pattern in ("*.tiles", ".*.tiles.*.tmp"):
             for file in self.folder.glob(pattern):
-                file.unlink()
-        if self.folder.is_dir() and not any(self.folder.iterdir()):
+                file.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
             self.folder.rmdir()
 
-    def _stamp(self) -> str:
-        return json.dumps([self.identity, self.budget])
 
-    def _write(self, path: Path, tiles: dict[int, Progress]) -> None:
-        arrays: dict[str, Any] = {"stamp": self._stamp()}
-        for number, (t, carry, chunks) in tiles.items():
-            arrays[f"{number}/t/"] = t
-            arrays |= {f"{number}/carry/{place}": leaf for place, leaf in enumerate(carry or ())}
-            for name in chunks[0] if chunks else ():
-                arrays[f"{number}/readings/{name}"] = np.concatenate([chunk[name] for chunk in chunks], axis=1)
-        with replacing(path) as temporary, temporary.open("wb") as file:
-            np.savez(file, **arrays)
+def _write(path: Path, header: dict[str, Any], tiles: dict[str, Progress]) -> None:
+    """A checksum, a line of JSON, and then each tile's carry and readings in NumPy's format."""
+    contents = {
+        name: [t, len(carry or ()), list(chunks[0]) if chunks else []] for name, (t, carry, chunks) in tiles.items()
+    }
+    checksum = hashlib.sha256()
+    with replacing(path) as temporary, temporary.open("wb") as file:
 
-    def _read(self, path: Path) -> dict[int, Progress]:
-        tiles: dict[int, dict[str, dict[str, np.ndarray]]] = {}
-        try:
-            with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-                if arrays["stamp"] != self._stamp():
-                    return {}
-                for key in arrays.files[1:]:
-                    number, part, name = key.split("/", 2)
-                    tiles.setdefault(int(number), {"t": {}, "carry": {}, "readings": {}})[part][name] = arrays[key]
-        except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
-            return {}
-        return {
-            number: Progress(
-                int(one["t"][""]), list(one["carry"].values()) or None, (one["readings"],) * bool(one["readings"])
-            )
-            for number, one in tiles.items()
-        }
+        def write(content: bytes) -> None:
+            checksum.update(content)
+            file.write(content)
+
+        file.seek(_CHECKSUM_BYTES)
+        write(json.dumps(header | {"tiles": contents}).encode() + b"\n")
+        for name, (_, carry, chunks) in tiles.items():
+            readings = [np.concatenate([chunk[variable] for chunk in chunks], axis=1) for variable in contents[name][2]]
+            for array in (*(carry or ()), *readings):
+                np.lib.format.write_array(SimpleNamespace(write=write), np.asarray(array), allow_pickle=False)
+        file.seek(0)
+        file.write(checksum.digest())
+
+
+def _read(path: Path) -> tuple[dict[str, Any] | None, dict[str, Progress]]:
+    """A file's header and tiles, or neither if it is damaged."""
+    try:
+        with path.open("rb") as file:
+            if file.read(_CHECKSUM_BYTES) != hashlib.file_digest(file, "sha256").digest():
+                return None, {}
+            file.seek(_CHECKSUM_BYTES)
+            header, tiles = json.loads(file.readline()), {}
+            for name, (t, leaves, variables) in header["tiles"].items():
+                arrays = [np.lib.format.read_array(file, allow_pickle=False) for _ in range(leaves + len(variables))]
+                readings = dict(zip(variables, arrays[leaves:], strict=True))
+                tiles[name] = Progress(t, arrays[:leaves] or None, (readings,) if readings else ())
+            return header, tiles
+    except (FileNotFoundError, ValueError, KeyError):
+        return None, {}

@@ -3,8 +3,8 @@
 import dataclasses
 import hashlib
 import json
-import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,11 +13,13 @@ import numpy as np
 
 import sleepjax
 from sleepjax.engine import storage
-from sleepjax.engine.machine import device_name
+from sleepjax.engine.machine import device_name, devices
 from sleepjax.engine.sweep import Sweep
 from sleepjax.errors import InputError
 
 _LISTED = 64  # longer lists and arrays are saved as their shape and hash
+_HASHED_DRAWS, _SMALL_DRAW_BYTES = 32, 2**12  # two rules may agree by chance on one small draw
+LEFT_ALONE = "It was left as it is. Choose another name for out, or pass overwrite=True (--overwrite) to replace it."
 _TAKEN = (
     *("format_version", "comparator", "notes", "settings", "versions", "device", "batch_width", "fingerprint", "shard"),
     *("coordinates", "CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST"),  # by netCDF
@@ -32,6 +34,8 @@ _DIFFERENCES = {
 
 def describe(setting: Any) -> Any:
     """A setting as plain data for JSON."""
+    if isinstance(setting, float) and setting.is_integer() and abs(setting) < 2**53:
+        return int(setting)  # 1e4 and 10_000 are one setting
     if setting is None or isinstance(setting, str | bool | int | float):
         return setting
     if dataclasses.is_dataclass(setting) and not isinstance(setting, type):
@@ -46,6 +50,8 @@ def describe(setting: Any) -> Any:
         return {"type": type(setting).__name__, "name": getattr(setting, "name", ""), "sha256": setting.fingerprint}
     if isinstance(setting, np.ndarray | np.generic | jax.Array):
         array = np.asarray(setting)
+        if array.size <= _LISTED and array.dtype == np.float32:
+            return describe(array.astype(str).astype(float).tolist())  # 0.3, not 0.30000001192092896
         if array.size <= _LISTED or array.dtype == object:
             return describe(array.tolist())
         return {"shape": array.shape, "sha256": _hash(array)}
@@ -53,9 +59,11 @@ def describe(setting: Any) -> Any:
 
 
 def describe_indices(indices: Sequence[int]) -> Any:
-    """Draws or seeds: their count, if they are 0, 1, 2, ..."""
-    counted = indices == range(len(indices)) or indices == list(range(len(indices)))
-    return len(indices) if counted else describe(indices)
+    """Draws or seeds: their count, if they are 0, 1, 2, ... It is the same for a range and for its list."""
+    first, count = indices[0], len(indices)
+    if not isinstance(indices, range) and indices != list(range(first, first + count)):
+        return describe(indices)
+    return {"first": first, "count": count} if first else count
 
 
 def settings_of(sweep: Sweep) -> dict[str, Any]:
@@ -65,6 +73,7 @@ def settings_of(sweep: Sweep) -> dict[str, Any]:
             "learners": sweep.grid.learners,
             "env": sweep.grid.env,
             "horizon": sweep.horizon,
+            "axes": sweep.grid.coords,
             "draws": describe_indices(sweep.all_draws),
             "seeds": describe_indices(sweep.all_seeds),
             "key": int(sweep.key[0]) << 32 | int(sweep.key[1]),
@@ -76,16 +85,19 @@ def settings_of(sweep: Sweep) -> dict[str, Any]:
 
 
 def fingerprint_of(sweep: Sweep, settings: dict[str, Any]) -> dict[str, str]:
-    """Hashes of the settings, of the arrays in the first draw, and of the computation.
+    """Hashes of the settings, of the arrays in the first draws, and of the computation.
 
-    The last two catch what no setting shows: an edited file or model, or a change to a learner's code.
+    The last two catch what no setting shows: an edited file, model or function, or a change to a learner's code.
     """
-    leaves = jax.tree.leaves((sweep.first, [leaves for _, leaves in sweep.learner_parts]))
+    small = [world.env for world in sweep.grid.worlds if 0 < world.env.redrawn_bytes <= _SMALL_DRAW_BYTES]
+    later = [env.make_instance(sweep.key, draw, False) for env in small for draw in sweep.all_draws[:_HASHED_DRAWS]]
+    leaves = jax.tree.leaves((sweep.first, later, [leaves for _, leaves in sweep.learner_parts]))
     hashes = {identity: _hash(np.asarray(leaf)) for identity, leaf in {id(leaf): leaf for leaf in leaves}.items()}
+    compiler = f"{jax.__version__} {jaxlib.__version__} {devices()[0].platform}"
     return {
         "settings": _hash(json.dumps(settings)),
         "data": _hash("".join(hashes[id(leaf)] for leaf in leaves)),
-        "code": _hash("".join(blueprint.digest for blueprint in sweep.blueprints)),
+        "code": _hash(compiler + "".join(blueprint.digest for blueprint in sweep.blueprints)),
     }
 
 
@@ -94,12 +106,18 @@ def difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str | None:
     return next((words for part, words in _DIFFERENCES.items() if one.get(part) != other.get(part)), None)
 
 
+def check_same_work(path: Path, saved: Mapping[str, Any], identity: Mapping[str, Any]) -> None:
+    """Refuse to touch the work at `path` unless it is this very sweep."""
+    if words := difference(saved, identity):
+        raise InputError(f"{path} holds work made with {words}. {LEFT_ALONE}")
+
+
 def check_attributes(attrs: Mapping[str, str] | None) -> dict[str, str]:
     """A user's attributes, if a netCDF file can hold them beside the result's own."""
     if not isinstance(attrs, Mapping | None):
         raise InputError(f"attrs must be a dict from names to text, not {attrs!r:.60}.")
     for name, text in (attrs or {}).items():
-        if not isinstance(name, str) or not re.fullmatch(r"[^\W\d_][\w .-]*", name) or name in _TAKEN:
+        if not isinstance(name, str) or not storage.NAME.fullmatch(name) or name in _TAKEN:
             raise InputError(f"{name!r} cannot name an attribute: start with a letter, and avoid {', '.join(_TAKEN)}.")
         if not isinstance(text, str):
             raise InputError(f"The attribute {name!r} must be text, not {text!r:.60}.")
@@ -107,7 +125,7 @@ def check_attributes(attrs: Mapping[str, str] | None) -> dict[str, str]:
 
 
 def attributes_of(
-    sweep: Sweep, settings: dict[str, Any], fingerprint: dict[str, str] | None, widths: Mapping[str, set[int]]
+    sweep: Sweep, settings: dict[str, Any], fingerprint: dict[str, str], widths: Mapping[str, set[int]]
 ) -> dict[str, Any]:
     versions = {module.__name__: module.__version__ for module in (sleepjax, jax, jaxlib, np)}
     attrs = {
@@ -120,7 +138,7 @@ def attributes_of(
     }
     notes = dict.fromkeys(getattr(world.env, "notes", "") for world in sweep.grid.worlds)
     if text := "\n".join(note for note in notes if note and isinstance(note, str)):
-        attrs["notes"] = text
+        attrs["notes"] = text.replace("\0", "").encode(errors="backslashreplace").decode()
     return attrs | ({"fingerprint": json.dumps(fingerprint)} if fingerprint else {}) | shard_attributes(sweep.shard)
 
 

@@ -68,6 +68,8 @@ class Batch:
         for name, stack in readings.items():
             axis = layout.lanes.axis((layout.slots, *layout.blueprint.readings[name].shape))
             readings[name] = np.moveaxis(self.program.fetch(stack), axis or 1, 1)[:, :, :count]
+            if count < layout.slots:  # A view would keep the unused slots in memory until the tile ends.
+                readings[name] = readings[name].copy()
         carried = [self.program.fetch(leaf) for leaf in carry] if keep_carry and stop < self.times[-1] else None
         for number, (tile, before) in enumerate(zip(self.tiles, self.progress, strict=True)):
             new = ({name: stack[number, : tile.size] for name, stack in readings.items()},) if count else ()

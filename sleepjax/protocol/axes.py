@@ -1,12 +1,16 @@
 """Named axes: `over` stands in for any setting, and `substitute` puts a value in its place."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
+import numpy as np
 
 from sleepjax.errors import InputError
+
+MAX_POINTS = 100_000  # in a sweep, over all its axes
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,19 +32,26 @@ def over(name: str, values: Iterable[Any] | Mapping[Any, Any]) -> Any:
     """
     if not isinstance(name, str) or not name.isidentifier():
         raise InputError(f"An axis name must be a Python identifier, not {name!r}.")
-    if isinstance(values, str) or not isinstance(values, Iterable):
+    if isinstance(values, str | bytes | set | frozenset) or not np.iterable(values):
         raise InputError(f"Axis {name!r} needs a list of values, not {values!r}.")
-    labelled = isinstance(values, Mapping)
-    axis = Axis(name, tuple(values.values()), tuple(values)) if labelled else Axis(name, tuple(values))  # type: ignore
-    if not axis.values:
+    listed = tuple(itertools.islice(values, MAX_POINTS + 1))
+    if not listed:
         raise InputError(f"Axis {name!r} has no values.")
-    return axis
+    if len(listed) > MAX_POINTS:
+        raise InputError(f"A sweep is limited to {MAX_POINTS:,} points, but the axis {name!r} has more values.")
+    return Axis(name, tuple(values.values()), listed) if isinstance(values, Mapping) else Axis(name, listed)
+
+
+def _is_named_tuple(setting: Any) -> bool:
+    return isinstance(setting, tuple) and hasattr(setting, "_asdict")
 
 
 def _parts(setting: Any) -> dict[Any, Any]:
     """The settings nested directly inside `setting`."""
     if dataclasses.is_dataclass(setting) and not isinstance(setting, type):
         return {field.name: getattr(setting, field.name) for field in dataclasses.fields(setting) if field.init}
+    if _is_named_tuple(setting):
+        return setting._asdict()
     if type(setting) in (list, tuple):
         return dict(enumerate(setting))
     return setting if type(setting) is dict else {}
@@ -67,6 +78,8 @@ def substitute(setting: Any, point: Mapping[str, int]) -> Any:
         return setting
     if dataclasses.is_dataclass(setting) and not isinstance(setting, type):
         return dataclasses.replace(setting, **filled)
+    if _is_named_tuple(setting):
+        return setting._replace(**filled)
     return filled if isinstance(setting, dict) else type(setting)(filled.values())
 
 

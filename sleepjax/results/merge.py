@@ -1,5 +1,6 @@
 """`merge`: the shards of a sweep, joined into its whole result."""
 
+import itertools
 import json
 import os
 from collections.abc import Iterable
@@ -74,7 +75,7 @@ def _check_same_sweep(first: _Shard, other: _Shard) -> None:
 
 def _check_each_once(shards: list[_Shard]) -> None:
     total = shards[0].total
-    for one, other in zip(shards, shards[1:], strict=False):
+    for one, other in itertools.pairwise(shards):
         if one.number == other.number:
             raise InputError(f"{one.name} and {other.name} overlap: both are shard {one.number}/{total}.")
     if missing := sorted(set(range(total)) - {shard.number for shard in shards}):
