@@ -6,16 +6,23 @@ are, and float32 resolves them near x = 1 as well as near x = 0.
 Reference: Marsaglia and Tsang 2000, A Simple Method for Generating Gamma Variables.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from sleepjax.protocol.arrays import arms, once
-from sleepjax.protocol.randomness import to_normal, uniform, words
+from sleepjax.protocol.randomness import uniform, words
 
 _ROWS = 16
 _REJECTED = -1.0
+_PADDING = 2.0**30  # a shape so large that it is as good as never rejected
+
+# Taylor series, each long enough for float32 on the range where it is used.
+_COSINE = [(-1) ** k / math.factorial(2 * k) for k in range(7)]
+_SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(6)]
+_LOG_TAIL = [(-1) ** (k + 1) / k for k in range(4, 10)]
 
 
 class _Retries(NamedTuple):
@@ -36,27 +43,41 @@ def beta_odds(key: Array, a: Array, b: Array, stream: int = 0) -> Array:
     """
     size = len(a)
     columns = -(-size // _ROWS)
-    a, b = (jnp.pad(x.astype(jnp.float32), (0, -size % columns), mode="edge").reshape(-1, columns) for x in (a, b))
+    padded = (jnp.pad(x.astype(jnp.float32), (0, -size % columns), constant_values=_PADDING) for x in (a, b))
+    a, b, fraction = once((*(x.reshape(-1, columns) for x in padded), uniform(key, 0, stream)))
     bits = jnp.uint32(1) << lax.broadcasted_iota(jnp.uint32, a.shape, 0)
 
     def retry(state: _Retries) -> _Retries:
         bit = state.pending & -state.pending
         chosen = bits == bit[None]
-        shapes = once([jnp.where(chosen, x, 1).max(0) for x in (a, b)])
-        odds = once(_propose(key, *shapes, arms(columns), state.stream))
+        a_chosen, b_chosen = once([jnp.where(chosen, x, 1).max(0) for x in (a, b)])
+        odds = once(_propose(a_chosen, b_chosen, *words(key, arms(columns), state.stream), fraction))
         pending = jnp.where(odds == _REJECTED, state.pending, state.pending ^ bit)
-        return _Retries(jnp.where(chosen, odds[None], state.odds), pending, state.stream + 2)
+        return _Retries(jnp.where(chosen, odds[None], state.odds), pending, state.stream + 1)
 
-    odds = once(_propose(key, a, b, arms(a.size).reshape(a.shape), stream))
-    first = _Retries(odds, jnp.where(odds == _REJECTED, bits, 0).sum(0), jnp.int32(stream + 2))
+    odds = once(_propose(a, b, *words(key, arms(a.size).reshape(a.shape), stream + 1), fraction))
+    first = _Retries(odds, jnp.where(odds == _REJECTED, bits, 0).sum(0, dtype=jnp.uint32), jnp.int32(stream + 2))
     return lax.while_loop(lambda state: state.pending.any(), retry, first).odds.ravel()[:size]
 
 
-def _propose(key: Array, a: Array, b: Array, index: Array, stream: Any) -> Array:
-    """The ratio of two proposed Gamma variables, or `_REJECTED`."""
-    first, second = words(key, index, stream)
-    (x, log_x), (y, log_y) = _gamma_proposal(a, to_normal(first)), _gamma_proposal(b, to_normal(second))
-    return jnp.where(uniform(key, index, stream + 1) < jnp.exp(log_x + log_y), x / y, _REJECTED)
+def _propose(a: Array, b: Array, first: Array, second: Array, fraction: Array) -> Array:
+    """The ratio of two proposed Gamma variables, or `_REJECTED`, from two random words.
+
+    Each word gives 24 bits to the normals, and 8 to the uniform number that decides on acceptance. That number's lower
+    digits, `fraction`, matter to one proposal in 2^16. Proposals share them, which couples two with probability 2^-32.
+    """
+    normal_a, normal_b = _normal_pair(first, second)
+    (x, log_x), (y, log_y) = _gamma_proposal(a, normal_a), _gamma_proposal(b, normal_b)
+    whole = ((first & 0xFF) << 8 | (second & 0xFF)).astype(jnp.float32)
+    return jnp.where(fraction < 2**16 * jnp.exp(log_x + log_y) - whole, x / y, _REJECTED)
+
+
+def _normal_pair(first: Array, second: Array) -> tuple[Array, Array]:
+    """Box and Muller's two normals from the top 24 bits of two words. `jnp.sin` would not vectorise on every CPU."""
+    radius = jnp.sqrt(-2 * jnp.log(((first >> 8).astype(jnp.float32) + 0.5) * 2.0**-24))
+    angle = ((second >> 9).astype(jnp.float32) - (2**22 - 0.5)) * (math.pi * 2.0**-23)  # on the right half circle
+    sine, cosine = angle * _polynomial(_SINE, angle**2), _polynomial(_COSINE, angle**2)
+    return radius * sine, radius * jnp.where(second & 0x100 == 0, cosine, -cosine)
 
 
 def _gamma_proposal(shape: Array, normal: Array) -> tuple[Array, Array]:
@@ -66,10 +87,13 @@ def _gamma_proposal(shape: Array, normal: Array) -> tuple[Array, Array]:
     """
     d = shape - 1 / 3
     s = normal * lax.rsqrt(9 * d)
-    series = 0.0
-    for power in range(11, 3, -1):
-        series = 1 / power - s * series
-    direct = jnp.log(jnp.maximum(1 + s, 0)) - s * (1 - s * (1 / 2 - s / 3))
-    small = jnp.abs(s) < 1 / 4
-    value = jnp.where(small, d + d * s * (3 + s * (3 + s)), d * (1 + s) ** 3)
-    return value, 3 * d * jnp.where(small, -(s**4) * series, direct)
+    direct = jnp.log(jnp.maximum(1 + s, 0)) - s * _polynomial([1, -1 / 2, 1 / 3], s)
+    return d * (1 + s) ** 3, 3 * d * jnp.where(jnp.abs(s) < 0.2, s**4 * _polynomial(_LOG_TAIL, s), direct)
+
+
+def _polynomial(coefficients: list[float], x: Array) -> Array:
+    """Horner's rule, with the constant term first. `jnp.polyval` is a loop, which would not fuse."""
+    value: Any = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        value = value * x + coefficient
+    return value
