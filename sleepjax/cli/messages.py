@@ -1,0 +1,71 @@
+"""Errors in the command line's own terms."""
+
+import contextlib
+import re
+import shlex
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import sleepjax
+
+_PHRASES = {
+    r"overwrite=True \(--overwrite\)": "--overwrite",
+    r"\w+= \((--[\w-]+) on the command line\)": r"\1",
+    r"another name for out\b": "another name with --out",
+    r"result\.sel\((\w+)=\[\.\.\.\]\)": r"--sel \1=A,B",
+}
+_VALUE = r"""\[?(?P<value>'[^']*'|"[^"]*"|True|False|\d+)\]?"""
+
+
+def note(text: str) -> None:
+    """Write to standard error, if anyone is listening."""
+    with contextlib.suppress(OSError):
+        print(text, file=sys.stderr, flush=True)
+
+
+def with_flags(message: str, keywords: Iterable[str] = ()) -> str:
+    """`message` with Python's `keywords` written as flags.
+
+    >>> with_flags("Pass header=False, drop=['user id'] or skip=.", ["header", "drop", "skip"])
+    "Pass --no-header, --drop 'user id' or --skip."
+    """
+
+    def flag(match: re.Match[str]) -> str:
+        name, value = match["name"].replace("_", "-"), match["value"]
+        if value == "False":
+            return f"--no-{name}"
+        if value in (None, "True"):
+            return f"--{name}"
+        return f"--{name} {shlex.quote(value if value.isdecimal() else value[1:-1])}"
+
+    for phrase, replacement in _PHRASES.items():
+        message = re.sub(phrase, replacement, message)
+    names = "|".join(keywords)
+    return re.sub(rf"(?<!\S)(?P<name>{names})=(?:{_VALUE})?(?=[.,;:)]?(?:\s|$))", flag, message) if names else message
+
+
+@contextlib.contextmanager
+def naming_flags(keywords: Iterable[str]) -> Iterator[None]:
+    """Within this, errors that advise one of these keywords advise its flag."""
+    try:
+        yield
+    except sleepjax.InputError as error:
+        raise sleepjax.InputError(with_flags(str(error), keywords)) from error
+
+
+def describe_failure(error: Exception) -> str:
+    """One message for any exception. Where a user's own code raised it, that says which line."""
+    if isinstance(error, sleepjax.InputError):
+        return with_flags(str(error))
+    if isinstance(error, OSError):
+        return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}"
+    if isinstance(error, MemoryError):
+        return "Out of memory. Use fewer runs, checkpoints or rows."
+    libraries = (str(Path(sleepjax.__file__).parent), "<", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
+    where = f" at line {own[-1].lineno} of {own[-1].filename}" if own else ""
+    first_line = str(error).strip().partition("\n")[0].rstrip(".")
+    return f"{type(error).__name__}{where}: {first_line}. Set SLEEPJAX_TRACEBACK=1 for the details."

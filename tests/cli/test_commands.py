@@ -1,0 +1,161 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import sleepjax as sj
+from sleepjax.cli import views
+
+PNG = b"\x89PNG"
+SMALL = "--horizon 1e2 --draws 1 --seeds 2 --checkpoints 4 --hyperplanes 3 --rings 2 --learner ucbabs"
+
+
+def names():
+    return sorted(path.name for path in Path().iterdir())
+
+
+def edit(old, new):
+    Path("e.toml").write_text(Path("e.toml").read_text().replace(old, new))
+
+
+def test_demo(cli):
+    out = cli("demo").out
+    result = sj.load("demo.nc")
+    assert set(result.learner.values) == {"UCB-ABS", "UCB-GT", "UCB-NT", "UCB", "FS", "KL-ABS"}
+    regret = sj.final(result).regret.astype(float).mean(["draw", "seed"])
+    row = next(line for line in out.splitlines() if line.split()[:2] == ["0.2", "UCB-NT"])
+    assert row.split()[2] == f"{regret.sel(learner='UCB-NT', cost=0.2).item():,.1f}"
+    assert (regret.sel(learner="UCB-ABS") < regret.sel(learner="UCB")).all()
+    assert "Running on" in out
+    assert Path("demo.png").read_bytes().startswith(PNG)
+
+
+def test_abstain_reads_with_flags_and_matches_python(cli):
+    rows = [f"{index};{index % 7},5;{index % 3 - 1};{index * index % 11}" for index in range(40)]
+    Path("my data.csv").write_text("\n".join(["id;size;kind;age", *rows]))
+    cli(f"abstain 'my data.csv' --label kind --positive -1 --drop id --cost 0.1 0.3 --cost 0.4 {SMALL}")
+    data = sj.load_dataset("my data.csv", label="kind", positive=-1, drop=["id"])
+    env = sj.Abstention(data, sj.over("cost", [0.1, 0.3, 0.4]), sj.experts.Hyperplanes(3, 2))
+    assert sj.load("my-data.nc").equals(sj.simulate([sj.UCBABS()], env, horizon=100, seeds=2, checkpoints=4))
+    cli("plot my-data.nc --y error --x coverage --band none --sel cost=0.1,0.4 --out f/e.pdf")
+    assert Path("f/e.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_repeated_command_reuses_its_files(cli):
+    for _ in range(2):
+        cli("run e.toml")
+        cli("plot e.nc --out e.pdf")
+    assert names() == ["e.nc", "e.pdf", "e.png", "e.toml"]
+    assert sj.load("e.nc").attrs["experiment"] == Path("e.toml").read_text()
+
+
+def test_default_names_pass_over_other_files(cli):
+    Path("e.nc").write_text("mine")
+    Path("e-2.png").write_text("mine")
+    assert "e-2.nc" in cli("run e.toml").out
+    edit("0.8", "0.9")
+    for _ in range(2):
+        assert "Result: e-3.nc" in cli("run e.toml").out
+    assert Path("e.nc").read_text() == Path("e-2.png").read_text() == "mine"
+    assert names() == ["e-2-2.png", "e-2.nc", "e-2.png", "e-3.nc", "e-3.png", "e.nc", "e.toml"]
+
+
+def test_named_files_are_replaced_only_on_request(cli):
+    Path("r.nc").write_text("mine")
+    Path("f.png").write_text("mine")
+    for line, file in [("run e.toml --out r.nc", Path("r.nc")), ("plot r.nc --out f.png", Path("f.png"))]:
+        err = cli(line, 1).err
+        assert "--overwrite" in err
+        assert "=True" not in err
+        assert file.read_text() == "mine"
+        cli(f"{line} --overwrite")
+        assert file.read_bytes() != b"mine"
+
+
+def test_a_failed_figure_keeps_the_result(cli):
+    edit("seeds", 'plot.y = "regrt"\nseeds')
+    ended = cli("run e.toml", 1)
+    assert "saved in e.nc" in ended.err
+    assert "mean 'regret'" in ended.err
+    assert "UCB" in ended.out
+    assert sj.load("e.nc").sizes["seed"] == 4
+
+
+def test_shards_merge_into_the_whole(cli):
+    cli("run e.toml --shard 1/2")
+    cli("merge e-shard-1-of-2.nc --out all.nc", 1)
+    cli("run e.toml --shard 2/2")
+    for _ in range(2):
+        cli("merge e-shard-1-of-2.nc e-shard-2-of-2.nc --out all.nc")
+    assert sj.load("all.nc").equals(sj.load_experiment("e.toml").run())
+    assert "--overwrite" in cli("merge e-shard-1-of-2.nc e-shard-2-of-2.nc --out e-shard-1-of-2.nc", 1).err
+    assert names() == ["all.nc", "all.png", "e-shard-1-of-2.nc", "e-shard-2-of-2.nc", "e.toml"]
+
+
+def test_estimate_writes_nothing(cli):
+    assert "4 runs, 400 rounds" in cli("run e.toml --estimate").out
+    assert names() == ["e.toml"]
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "words"),
+    [
+        ("rn e.toml", 2, "run"),
+        ("abstain", 2, "DATA"),
+        ("abstain wine --horizon 2.5", 2, "whole number"),
+        ("abstain absent.csv", 1, "absent.csv"),
+        ("abstain wine", 1, "with --positive."),
+        ("abstain measured.csv", 1, "with --label,"),
+        ("abstain wine --positive 1 --learner UCB-ASB", 1, "mean 'UCB-ABS'"),
+        ("abstain wine --positive 1 --cost -1", 1, "cost"),
+        ("run absent.toml", 1, "absent.toml"),
+        ("run e.toml --shard 3/2", 1, "--shard"),
+        ("run e.toml --out e.toml", 1, ".nc"),
+        ("run e.toml --out e.toml/r.nc", 1, "e.toml"),
+        ("run e.toml --out .", 1, "folder"),
+        ("plot absent.nc", 1, "absent.nc"),
+        ("plot e.toml", 1, "not a netCDF"),
+    ],
+)
+def test_bad_input_gets_one_message(cli, line, code, words):
+    Path("measured.csv").write_text("a,b\n" + "".join(f"{index / 7},{index / 3}\n" for index in range(30)))
+    _, message = cli(line, code).err.split("Error: ")
+    assert words in message
+    assert message.count("\n") == 1
+    assert "=" not in message
+    assert names() == ["e.toml", "measured.csv"]
+
+
+def test_an_error_in_own_code_names_its_line(cli):
+    Path("faulty_module.py").write_text("def make():\n    return 1 / 0\n")
+    edit('"UCB"', '"faulty_module:make"')
+    assert "ZeroDivisionError at line 2 of" in cli("run e.toml", 1).err
+
+
+def made_up(**sizes):
+    sizes = {"learner": 2, **sizes, "seed": 2, "t": 3}
+    coords = {name: np.arange(1, size + 1) for name, size in sizes.items()} | {"learner": ["A-1", "B, b"]}
+    return xr.Dataset({"regret": xr.DataArray(np.ones(list(sizes.values())), coords, list(sizes))})
+
+
+@pytest.mark.parametrize(
+    ("sizes", "panels", "x"),
+    [
+        ({"p": 3}, 3, "Round t"),
+        ({"p": 2, "q": 18}, 2, "q"),
+        ({"horizon": 2}, 1, "horizon"),
+        ({"p": 70, "q": 80}, 1, "q"),
+    ],
+)
+def test_the_view_suits_the_sweep(sizes, panels, x):
+    figure = views.draw(made_up(**sizes), {})
+    assert (len(figure.axes), figure.axes[-1].get_xlabel()) == (panels, x)
+
+
+def test_selection():
+    chosen = views.select(made_up(p=3), ["p=3,1.0", "learner=B, b", "learner=a1"])
+    assert (chosen.p.values.tolist(), chosen.learner.values.tolist()) == ([3, 1], ["B, b", "A-1"])
+    for selection in ("p=4", "q=1", "p"):
+        with pytest.raises(sj.InputError):
+            views.select(chosen, [selection])

@@ -1,0 +1,74 @@
+"""What only a real process shows: imports, signals, pipes and the compilation cache."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import sleepjax as sj
+from sleepjax.cli import cache
+
+COMMAND = [sys.executable, "-m", "sleepjax"]
+ROOT = {"PYTHONPATH": str(Path(sj.__file__).parents[1])}
+
+
+def start(*tokens, stdout=subprocess.PIPE, **variables):
+    env = os.environ | ROOT | variables
+    return subprocess.Popen([*COMMAND, *tokens], stdout=stdout, stderr=subprocess.PIPE, text=True, env=env)
+
+
+def test_help_and_version_import_nothing_slow():
+    out, imports = start("abstain", "--help", PYTHONPROFILEIMPORTTIME="1").communicate()
+    modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "--positive" in out
+    assert "cyclopts" in modules
+    assert not modules & {"jax", "numpy", "xarray", "matplotlib"}
+    assert start("--version").communicate()[0].strip() == sj.__version__
+
+
+def test_a_second_run_compiles_nothing():
+    logs = []
+    for _ in range(2):
+        process = start("run", "e.toml", "--overwrite", JAX_DEBUG_LOG_MODULES="jax._src.compiler")
+        logs.append(process.communicate()[1].lower())
+        assert process.returncode == 0
+    assert "cache miss" in logs[0]
+    assert "cache hit" in logs[1]
+    assert "cache miss" not in logs[1]
+    assert [path.name for path in Path("cache/compiled").iterdir()] == [cache.machine_tag()]
+
+
+def test_a_closed_pipe_and_an_unusable_cache_are_quiet():
+    process = start("run", "e.toml", SLEEPJAX_CACHE="e.toml")
+    assert process.stdout.readline().startswith("Running on")
+    process.stdout.close()
+    assert process.stderr.read() == ""
+    assert process.wait() == 141
+    assert Path("e.nc").exists()
+    assert Path("e.png").exists()
+
+
+def test_ctrl_c_keeps_the_work_and_says_how_to_resume():
+    Path("e.toml").write_text(Path("e.toml").read_text().replace("100", "1_000_000_000"))
+    process = start("run", "e.toml")
+    try:
+        while not Path("e.nc.partial/running.npz").exists():
+            assert process.poll() is None
+            time.sleep(0.1)
+        process.send_signal(signal.SIGINT)
+        err = process.communicate(timeout=60)[1]
+    finally:
+        process.kill()
+    assert process.returncode == 130
+    assert err.strip().startswith("Interrupted. Run the same command again")
+    assert Path("e.nc.partial/running.npz").exists()
+
+
+def test_the_cache_drops_its_oldest_entries(folder):
+    for age, name in enumerate(["new-cache", "old-cache"]):
+        Path(name).write_bytes(bytes(10))
+        os.utime(name, (0, 1000 - age))
+    cache.trim(folder, 15)
+    assert sorted(path.name for path in folder.iterdir()) == ["e.toml", "new-cache"]
