@@ -43,9 +43,9 @@ class Constants(Settings):
 class Exp3GConstants(Constants):
     """Multipliers of Exp3.G's learning rate and exploration. The published tuning has all three at 1."""
 
-    strong_rate: float = 1.5
-    weak_rate: float = 4.0
-    weak_mixing: float = 1.0
+    strong_rate: float = 4.0
+    weak_rate: float = 8.0
+    weak_mixing: float = 0.5
 
     THEORY: ClassVar = {"strong_rate": 1.0, "weak_rate": 1.0, "weak_mixing": 1.0}
 
@@ -65,14 +65,14 @@ class EdgeCatcherConstants(Constants):
     """
 
     keep: float = 0.5
-    strong_cost: float = 1.0
-    weak_cost: float = 1.0
-    block: float = 1.5
+    strong_cost: float = 0.5
+    weak_cost: float = 0.5
+    block: float = 1.25
     logs: float = 0.0
     aligned: float = 1.0
-    strong_rate: float = 1.5
-    weak_rate: float = 4.0
-    weak_mixing: float = 1.0
+    strong_rate: float = 4.0
+    weak_rate: float = 8.0
+    weak_mixing: float = 0.5
 
     SHARES: ClassVar = ("logs", "aligned")
     THEORY: ClassVar = {
@@ -102,13 +102,13 @@ class OTCGConstants(Constants):
     """
 
     confidence: float = 0.02
-    rate: float = 4.0
+    rate: float = 8.0
     paid_cost: float = 1.0
     keep: float = 0.5
-    commit_cost: float = 1.0
+    commit_cost: float = 0.5
     logs: float = 0.0
-    commit_rate: float = 4.0
-    commit_mixing: float = 0.5
+    commit_rate: float = 8.0
+    commit_mixing: float = 0.25
     recount: float = 1.0
 
     SHARES: ClassVar = ("logs", "recount")
