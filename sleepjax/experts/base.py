@@ -1,8 +1,11 @@
 """What `Abstention` asks of a family of experts."""
 
+from collections.abc import Hashable
+
 import numpy as np
 
 from sleepjax.data.dataset import Dataset
+from sleepjax.experts.loss import Loss
 from sleepjax.experts.table import ExpertTable
 from sleepjax.protocol.axes import Settings
 
@@ -10,11 +13,15 @@ from sleepjax.protocol.axes import Settings
 class Experts(Settings):
     """Base of expert families: frozen, hashable dataclasses. Equal families share their tables."""
 
-    random = False  # whether the experts differ between draws
+    random = False  # whether the experts differ between draws; their regions may not
 
-    def check_data(self, data: Dataset) -> None:
+    def check_data(self, data: Dataset, loss: Loss) -> None:
         """Raise `InputError` if these experts cannot be used on `data`."""
 
-    def tabulate(self, data: Dataset, rng: np.random.Generator) -> ExpertTable:
+    def state(self, data: Dataset) -> Hashable:
+        """Whatever else decides the table and may change while the fields stay equal."""
+        return None
+
+    def tabulate(self, data: Dataset, loss: Loss, rng: np.random.Generator) -> ExpertTable:
         """What one draw of the experts does on every row."""
         raise NotImplementedError

@@ -1,8 +1,8 @@
 """Everything that a simulation needs to know of one draw of experts on a data set."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -36,6 +36,7 @@ class ExpertTable:
     error_rate: Any  # (experts,): an expert's mean loss is this plus the cost times its abstention rate
     abstention_rate: Any
     exact_regions: bool = static()  # each region is one pattern
+    names: ClassVar[Sequence[str]] = ()  # of the experts, if they have any; they stay on the host
 
     @staticmethod
     def of(
@@ -44,6 +45,7 @@ class ExpertTable:
         accepts: np.ndarray,
         predictor: np.ndarray | None = None,
         region: np.ndarray | None = None,
+        names: Sequence[str] = (),
     ) -> "ExpertTable":
         """The table of factored experts, or with `predictor` of unfactored ones, whose patterns `region` may group."""
         assert region is None or predictor is not None
@@ -57,9 +59,11 @@ class ExpertTable:
             leader, totals = leader + means.argmin(1), accepts.T.astype(float) @ totals
         else:
             means = totals / np.maximum(counts, 1)
-            offered = np.where(accepts, means.astype(np.float32)[groups], np.float32(np.inf))
-            best, leader, totals = offered.min(1), offered.argmin(1), totals.sum(0)[:, None]
-        return ExpertTable(
+            best, leader, totals = np.empty(len(accepts)), np.empty(len(accepts), int), totals.sum(0)[:, None]
+            for block in row_blocks(*accepts.shape):
+                offered = np.where(accepts[block], means[groups[block]], np.inf)
+                best[block], leader[block] = offered.min(1), offered.argmin(1)
+        table = ExpertTable(
             errors=errors,
             pattern=pattern.astype(np.int32),
             accepts=accepts,
@@ -72,6 +76,8 @@ class ExpertTable:
             abstention_rate=np.repeat(1 - counts.sum(0) / len(errors), totals.shape[1]).astype(np.float32),
             exact_regions=len(means) == len(accepts),
         )
+        vars(table)["names"] = names
+        return table
 
     @property
     def functions(self) -> int:

@@ -1,0 +1,93 @@
+"""Users' models and arrays inside settings, and the hashes by which saved settings name them."""
+
+import contextlib
+import hashlib
+import types
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+
+class Held:
+    """A model or an array as one setting. It is equal only to itself, and is saved as its name and fingerprint."""
+
+    def __init__(self, name: str, value: Any, columns: Sequence[str] = ()) -> None:
+        self.name, self.value, self.columns = name, value, columns
+
+    def __repr__(self) -> str:
+        return f"<{self.name}>"
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.value)
+
+
+def digest(value: Any) -> str:
+    """A hash of the numbers, text and code within `value`, which is the same in every process.
+
+    A pickle would not do: it varies with the sharing of parts, the padding of records and the time a fit took.
+    """
+    hashed = hashlib.sha256()
+    for piece in _pieces(value, ()):
+        hashed.update(piece.encode() + b"\0" if isinstance(piece, str) else piece.data)
+    return hashed.hexdigest()
+
+
+def _pieces(value: Any, ancestors: tuple[int, ...]) -> Iterator[str | np.ndarray]:
+    if value is None or isinstance(value, str | bytes | int | float | range | np.dtype):
+        yield repr(value)
+    elif isinstance(value, type | types.ModuleType | types.BuiltinFunctionType | np.ufunc):
+        yield value.__name__
+    elif isinstance(value, np.ndarray | np.generic) and not (value.dtype.hasobject or value.dtype.names):
+        yield f"{value.dtype.str}{value.shape}"
+        yield np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+    elif id(value) not in ancestors and len(ancestors) < 40:
+        yield type(value).__name__
+        for part in _parts(value):
+            yield from _pieces(part, (*ancestors, id(value)))
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, jax.Array):
+        is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+        return [np.asarray(jax.random.key_data(value) if is_key else value)]
+    if isinstance(value, np.ndarray | np.generic):
+        return [value[name] for name in value.dtype.names] if value.dtype.names else value.ravel().tolist()
+    if isinstance(value, Mapping):
+        kept = (item for item in value.items() if not str(item[0]).endswith(("fit_time", "score_time", "fit_time_")))
+        return sorted(kept, key=lambda item: str(item[0]))
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(value) if isinstance(value, list | tuple) else sorted(value, key=repr)
+    if isinstance(value, types.CodeType):
+        return [value.co_code, value.co_consts, value.co_names]
+    if isinstance(value, types.MethodType):
+        return [value.__func__, value.__self__]
+    if hasattr(value, "__wrapped__"):  # such as a jitted function
+        return [value.__wrapped__]
+    if isinstance(value, types.FunctionType):
+        return _function_parts(value)
+    with contextlib.suppress(Exception):  # An object that will not give up its state counts by its type alone.
+        reduced = value.__reduce_ex__(4)
+        return [reduced] if isinstance(reduced, str) else list(reduced[1:3])
+    return []
+
+
+def _function_parts(function: types.FunctionType) -> list[Any]:
+    """A function's code and the values it reads. Functions of other modules count by name."""
+    read = [function.__globals__.get(name) for name in _names(function.__code__)]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # not yet assigned
+            read.append(cell.cell_contents)
+
+    def is_foreign(part: Any) -> bool:
+        return isinstance(part, types.FunctionType) and part.__module__ != function.__module__
+
+    named = [part.__qualname__ if is_foreign(part) else part for part in read]
+    return [function.__code__, function.__defaults__, function.__kwdefaults__, named]
+
+
+def _names(code: types.CodeType) -> list[str]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return [*code.co_names, *(name for constant in inner for name in _names(constant))]

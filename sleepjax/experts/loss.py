@@ -1,0 +1,137 @@
+"""What a prediction loses: a number in [0, 1] for each row."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from sleepjax.data.dataset import Dataset
+from sleepjax.errors import InputError, check_choice, check_numbers
+from sleepjax.experts.forecast import Forecast
+from sleepjax.experts.held import digest
+from sleepjax.experts.table import row_blocks
+
+Rule = Callable[..., np.ndarray]
+
+_OF_MARGIN: dict[str, Rule] = {
+    "ramp": lambda margin: np.clip(1 - margin, 0, 1),
+    "hinge": lambda margin: np.clip((1 - margin) / 2, 0, 1),
+}
+_OF_PROBABILITIES: dict[str, Rule] = {  # of the true class's probability, and of all of them
+    "sigmoid": lambda true, _: 1 - true,
+    "logistic": lambda true, _: -np.log2(np.maximum(true, 0.5)),
+    "brier": lambda true, every: np.clip((1 + (every**2).sum(1)) / 2 - true, 0, 1),
+}
+_OF_ERROR: dict[str, Rule] = {
+    "absolute": lambda error: np.minimum(error, 1),
+    "squared": lambda error: np.minimum(error, 1) ** 2,
+}
+_OF_CLASSES = ("zero-one", *_OF_MARGIN, *_OF_PROBABILITIES)
+
+
+@dataclasses.dataclass(frozen=True)
+class Loss:
+    """A loss, with its defaults settled for one data set by `Loss.on`.
+
+    Attributes:
+        rule: a name; or a user's function of (predicted, actual) labels, or of the margin alone.
+        scale: what margins and regression errors are divided by.
+    """
+
+    rule: Any
+    scale: float
+
+    @staticmethod
+    def on(data: Dataset, rule: Any = None, scale: Any = None) -> "Loss":
+        regression = data.task == "regression"
+        rule = ("absolute" if regression else "zero-one") if rule is None else rule
+        if not callable(rule):
+            check_choice(f"{data.task} loss", rule, _OF_ERROR if regression else _OF_CLASSES)
+        elif regression and _takes_margin(rule):
+            raise InputError("A regression loss must be a function of two arrays: (predicted, actual).")
+        if scale is None:
+            return Loss(rule, float(2 * data.targets.std() or 1) if regression else 1.0)
+        if callable(rule) or rule == "zero-one":
+            raise InputError("scale has no meaning for the zero-one loss or for a loss function of your own.")
+        return Loss(rule, float(check_numbers("scale", scale, 1e-30, ndim=0)))
+
+    def __str__(self) -> str:
+        if callable(self.rule):
+            return f"the loss function {getattr(self.rule, '__name__', type(self.rule).__name__)}"
+        return f"{self.rule} loss" + ("" if self.binary else f" with scale {self.scale:.4g}")
+
+    @property
+    def binary(self) -> bool:
+        return isinstance(self.rule, str) and self.rule == "zero-one"
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.uint8 if self.binary else np.float32)
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for losses that give the same numbers. A function's changes with the values that it reads."""
+        return (id(self.rule), digest(self.rule)) if callable(self.rule) else self
+
+    def of(self, name: str, forecast: Forecast, targets: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+        """The loss of the predictor called `name` on each row."""
+        losses = np.empty(len(targets), self.dtype)
+        for block in row_blocks(len(targets), 8 if forecast.scores is None else 4 * forecast.scores.shape[1]):
+            losses[block] = self._of_block(name, forecast.rows(block), targets[block], classes)
+        return losses
+
+    def _of_block(self, name: str, forecast: Forecast, targets: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+        if self.binary:
+            return forecast.predicted != targets
+        if callable(self.rule) and not _takes_margin(self.rule):
+            return self._call(_labels(forecast.predicted, classes), _labels(targets, classes))
+        if classes is None:
+            return _OF_ERROR[self.rule](np.abs(forecast.predicted - targets) / self.scale)
+        if forecast.scores is None:
+            raise InputError(f"{name} gives classes without scores, but {self} needs scores.")
+        true = np.arange(len(targets)), targets
+        if not callable(self.rule) and self.rule in _OF_PROBABILITIES:
+            probabilities = _probabilities(forecast.scores, forecast.probabilities, self.scale)
+            return _OF_PROBABILITIES[self.rule](probabilities[true], probabilities)
+        others = forecast.scores.copy(order="F")
+        others[true] = -np.inf
+        margin = forecast.scores[true] - others.max(1)
+        return self._call(margin) if callable(self.rule) else _OF_MARGIN[self.rule](margin / self.scale)
+
+    def _call(self, *arrays: np.ndarray) -> np.ndarray:
+        try:
+            losses = np.asarray(self.rule(*arrays))
+        except (TypeError, ValueError, IndexError, KeyError) as error:
+            raise InputError(f"Given NumPy arrays with one entry a row, {self} failed: {error}") from error
+        if losses.shape != arrays[0].shape:
+            raise InputError(f"For {len(arrays[0]):,} rows, {self} must give as many losses, not shape {losses.shape}.")
+        return check_numbers(f"The value of {self}", losses, 0, 1)
+
+
+def _takes_margin(function: Any) -> bool:
+    """Whether `function` cannot be called without a first argument, and needs no second."""
+    if isinstance(function, np.ufunc):
+        return function.nin == 1
+    try:
+        inspect.signature(function).bind(0)
+        return not any(part.kind is part.VAR_POSITIONAL for part in inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return False
+
+
+def _labels(values: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+    if classes is None:
+        return values
+    return (classes if values.max() < len(classes) else np.array([*classes.tolist(), None], object))[values]
+
+
+def _probabilities(scores: np.ndarray, given: bool, scale: float) -> np.ndarray:
+    """softmax(scores / scale), where probabilities count as their logarithms."""
+    if given and scale == 1:
+        return np.clip(scores, 0, 1)
+    with np.errstate(divide="ignore"):
+        logits = np.log(scores) if given else scores
+    weights = np.exp((logits - logits.max(1, keepdims=True)) / scale)
+    return weights / weights.sum(1, keepdims=True)
