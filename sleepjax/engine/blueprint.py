@@ -22,10 +22,16 @@ class Form(NamedTuple):
     leaves: tuple[tuple[tuple[int, ...], np.dtype], ...]
 
     @staticmethod
+    def of(value: Any) -> "Form":
+        leaves, tree = jax.tree.flatten(value)
+        return Form(tree, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
+
+    @staticmethod
     def split(value: Any) -> tuple["Form", list[np.ndarray]]:
+        """The form of a pytree on the host, and its leaves."""
         leaves, tree = jax.tree.flatten(value)
         arrays = [np.asarray(leaf) for leaf in leaves]
-        return Form(tree, tuple((array.shape, array.dtype) for array in arrays)), arrays
+        return Form(tree, Form.of(arrays).leaves), arrays
 
 
 class Signature(NamedTuple):

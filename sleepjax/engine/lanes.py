@@ -52,6 +52,10 @@ class Lanes:
         """`axis` for each leaf of a pytree that is shaped for one run."""
         return jax.tree.map(lambda leaf: self.axis(leaf.shape), one_run)
 
+    def runs_first(self, array: Any) -> Any:
+        """An output of `map` with its runs on the first axis."""
+        return jnp.moveaxis(array, -1, 0) if array.size <= self.small * self.width else array
+
     def map(self, function: Callable[..., Any], in_axes: Any) -> Callable[..., Any]:
         """Like `jax.vmap(function, in_axes)` with an axis or None for every leaf, placing the outputs by `axis`."""
 

@@ -16,8 +16,10 @@ from sleepjax.engine.arguments import (
     checkpoint_times,
     record_names,
 )
+from sleepjax.engine.blueprint import Form, Signature, blueprint_of
 from sleepjax.engine.faults import NO_FAULT, fault_error
 from sleepjax.engine.run import Pace, Run
+from sleepjax.engine.user_vmap import tiled_under_vmap
 from sleepjax.errors import InputError
 from sleepjax.protocol.axes import find_axes
 from sleepjax.protocol.game import Instance
@@ -93,10 +95,14 @@ def rollout(
 def _rollout(
     learner: Any, instance: Instance, key: Array, stops: Array, horizon: int, record: tuple[str, ...]
 ) -> Trace:
-    run = Run(learner, instance, key, horizon, record)
-    check_recorded(record, run.offered(run.first))
-    carry, readings = run.advance(run.first, stops, Pace.for_platform(jax.default_backend()))
-    fault, times = carry.ledger.fault, stops[1:]
-    for name in ("loss", "regret"):
-        readings[name] = jnp.where(times < (fault // 4).astype(jnp.int32), readings[name], jnp.nan)
-    return Trace(times, readings, run.state(carry), fault, run.label, run.game.comparator)
+    def one_run(learner: Any, instance: Instance, key: Array, stops: Array) -> Trace:
+        run = Run(learner, instance, key, horizon, record)
+        carry, readings = run.advance(run.first, stops, Pace.for_platform(jax.default_backend()))
+        fault, times = carry.ledger.fault, stops[1:]
+        for name in ("loss", "regret"):
+            readings[name] = jnp.where(times < (fault // 4).astype(jnp.int32), readings[name], jnp.nan)
+        return Trace(times, readings, run.state(carry), fault, run.label, run.game.comparator)
+
+    blueprint = blueprint_of(Signature(Form.of(learner), Form.of(instance), horizon, record))
+    check_recorded(record, blueprint.offered)
+    return tiled_under_vmap(one_run, blueprint.work, blueprint.problem.num_arms)(learner, instance, key, stops)

@@ -53,7 +53,9 @@ class Group:
         ]
         copied = sum(leaf.nbytes for leaf, one in zip(cells[0].leaves, shared, strict=True) if not one)
         most = max(1, budget.memory // (blueprint.memory(slots) + copied))
-        lanes = choose_lanes(blueprint.work, runs, workers, most, budget.platform, sweep.batch_size)
+        lanes = choose_lanes(
+            blueprint.work, blueprint.problem.num_arms, runs, workers, most, budget.platform, sweep.batch_size
+        )
         self.layout = Layout(blueprint, lanes, (*shared, True, False, False), slots, Pace.for_platform(budget.platform))
 
     @cached_property

@@ -1,20 +1,26 @@
-"""How many runs go side by side in a tile, and which way round."""
+"""How many runs go side by side in a tile, and which way round.
+
+Costs are in passes over one number, about a quarter of a nanosecond on a CPU. They only have to rank the widths.
+"""
 
 import math
 
 from sleepjax.engine.lanes import Lanes
 from sleepjax.protocol.arrays import SMALL
 
-_VECTOR = 16  # float32 numbers in the widest CPU vector
-_CPU_WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
-_CACHED_NUMBERS = 2**14  # in a tile's largest array, so that a round's few such arrays stay in a core's cache
-_ROUND_OVERHEAD = 1500  # what a round costs however narrow the tile, in passes over one number
-_RUN_OVERHEAD = 12  # the same for each run, whatever its size
-_ACCELERATOR_NUMBERS = 2**22
+# Widths come from short lists, so that similar sweeps share a program.
+_ACROSS_RUNS = (32, 48, 64, 96, 128, 192, 256, 384, 512)  # whole vectors; XLA leaves a single one unvectorised
+_ACROSS_ARMS = (1, 2, 3, 4, 6, 8, 12, 18, 24, 36, 48, 64)
+_ON_ACCELERATOR = (1, *(2**power * step for power in range(23) for step in (2, 3)))
+_CACHED = 2**14  # numbers in a tile's largest array, for a round's few such arrays to stay in a core's cache
+_ROUND_COST = 1500  # however narrow the tile
+_FILLS_ACCELERATOR = 2**22  # numbers in an array that take about as long as launching a round's kernels
 
 
-def choose_lanes(work: int, runs: int, workers: int, most: int, platform: str, asked: int | None = None) -> Lanes:
-    """The tile that finishes `runs` soonest. Widths come from a short list, so that similar sweeps share a program.
+def choose_lanes(
+    work: int, arms: int, runs: int, workers: int, most: int, platform: str, asked: int | None = None
+) -> Lanes:
+    """The tile that finishes `runs` soonest.
 
     Args:
         work: the size of the largest array in one run's round.
@@ -22,18 +28,24 @@ def choose_lanes(work: int, runs: int, workers: int, most: int, platform: str, a
         most: the runs that fit in a worker's memory.
         asked: the user's `batch_size`.
     """
-    if platform != "cpu":
-        widths = [2**power * step // 2 for power in range(1, 24) for step in (2, 3)]
-        widths, cached = [1, *widths], max(_ACCELERATOR_NUMBERS // work, 256)
-    else:
-        widths, cached = list(_CPU_WIDTHS), max(_CACHED_NUMBERS // work, 4 * _VECTOR if work <= SMALL else 1)
+    on_cpu = platform == "cpu"
+    vectors = work <= SMALL and arms <= SMALL
 
-    def duration(width: int) -> int:
-        overhead = _ROUND_OVERHEAD if platform == "cpu" else _ACCELERATOR_NUMBERS
-        return math.ceil(math.ceil(runs / width) / workers) * (overhead + width * (work + _RUN_OVERHEAD))
+    def lanes(width: int) -> Lanes:
+        return Lanes(width, SMALL if not on_cpu or (vectors and width >= _ACROSS_RUNS[0]) else 0, on_cpu)
 
-    if asked is None:
-        width = min((width for width in widths if width <= min(cached, most)), key=duration)
+    def duration(width: int) -> float:
+        run_cost = work + 12 if lanes(width).small else 1.5 * work + 100
+        round_cost = _ROUND_COST if on_cpu else _FILLS_ACCELERATOR
+        return math.ceil(math.ceil(runs / width) / workers) * (round_cost + width * run_cost)
+
+    if not on_cpu:
+        widths, widest = _ON_ACCELERATOR, max(4 * _FILLS_ACCELERATOR // work, 256)
+    elif vectors:
+        widths, widest = _ACROSS_ARMS[:-3] + _ACROSS_RUNS, max(_CACHED // work, 64)
     else:
-        width = min(asked, most, next((width for width in widths if width >= runs), runs))
-    return Lanes(width, SMALL if width >= _VECTOR and (work <= SMALL or platform != "cpu") else 0, platform == "cpu")
+        widths, widest = _ACROSS_ARMS, max(3 * _CACHED // work, 1)
+    if asked is not None:
+        roomy = max(runs, _ACROSS_RUNS[0])  # no wider than a default could be, so that a saved width can be asked for
+        return lanes(min(asked, most, next((width for width in widths if width >= roomy), runs)))
+    return lanes(min((width for width in widths if width <= min(widest, most)), key=duration))

@@ -4,6 +4,8 @@ Both are exact and spend one random number. Long vectors are folded into columns
 in it, so that all the work on K arms is a few vector passes.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -30,10 +32,9 @@ def lowest(scores: Array, chance: Array, allowed: Any = True) -> Array:
     if len(scores) <= _WORD:
         ties = _pack(tied)
         return _nth_bit(ties, _share(chance, lax.population_count(ties)), len(scores))
-    tied = _fold(tied, _CHAIN, False)
+    tied = _fold(tied, _WORD, False)
     ties = _pack(tied)
-    counts = lax.population_count(ties).astype(jnp.int32)
-    column, rank = once(_locate(counts, _share(chance, counts.sum(dtype=jnp.int32))))
+    column, rank, _ = once(_locate(lax.population_count(ties).astype(jnp.int32), partial(_share, chance)))
     return _nth_bit(take(ties, column), rank, len(tied)) * len(ties) + column
 
 
@@ -43,8 +44,13 @@ def sample(weights: Array, chance: Array) -> Array:
     >>> [int(sample(jnp.array([1.0, 0.0, 3.0]), jnp.float32(chance))) for chance in (0.2, 0.3)]
     [0, 2]
     """
-    weights = weights.astype(jnp.float32)
-    return _locate(weights, chance * weights.sum())[0]
+    return sample_and_sum(weights, chance)[0]
+
+
+def sample_and_sum(weights: Array, chance: Array) -> tuple[Array, Array]:
+    """`sample`, and the sum of the weights, which it finds on the way."""
+    index, _, total = _locate(weights.astype(jnp.float32), lambda total: chance * total)
+    return index, total
 
 
 def _share(chance: Array, count: Array) -> Array:
@@ -81,16 +87,18 @@ def _nth_bit(word: Array, rank: Array, length: int) -> Array:
     return place
 
 
-def _locate(weights: Array, target: Array) -> tuple[Array, Array]:
-    """With the weights laid end to end in a fixed order: the index that covers `target`, and how far into it."""
+def _locate(weights: Array, aim: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
+    """Lay the weights end to end, and find the point `aim(total)`: whose it is, how far in it lies, and the total."""
     if len(weights) > _CHAIN:
         folded = _fold(weights, _CHAIN, 0)
-        column, target = once(_locate(folded.sum(0, dtype=weights.dtype), target))
-        row, target = _locate(take(folded.T, column), target)
-        return row * folded.shape[1] + column, target
+        column, rest, total = once(_locate(folded.sum(0, dtype=weights.dtype), aim))
+        row, offset, _ = _locate(take(folded.T, column), lambda _: rest)
+        return row * folded.shape[1] + column, offset, total
+    total = weights.sum(dtype=weights.dtype)
+    target = once(aim(total))
     index, offset, start = jnp.int32(0), target, jnp.zeros_like(target)
     for place, weight in enumerate(weights):
         end = start + weight
         reached = (start <= target) & (end > start)
         index, offset, start = jnp.where(reached, place, index), jnp.where(reached, target - start, offset), end
-    return index, offset
+    return index, offset, total

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from sleepjax.errors import check_numbers
-from sleepjax.learners.choosing import sample
-from sleepjax.learners.weights import importance_weighted, relative_weights
+from sleepjax.learners.choosing import sample_and_sum
+from sleepjax.learners.weights import KeptWeights, importance_weighted, relative_weights
 from sleepjax.protocol.arrays import once, take
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
@@ -16,10 +16,15 @@ from sleepjax.protocol.records import Learner, Needs, Obs, Problem
 from sleepjax.protocol.sums import Sum
 
 
+_MANY_ARMS = 16  # above this, keeping the weights is cheaper than working them out each round
+
+
 class State(NamedTuple):
     estimates: Sum
     chance: Array  # with which the last arm was played
     eta: Array
+    kept: KeptWeights | None
+    mass: Array | None  # the sum of the kept weights
 
 
 @pytree
@@ -44,10 +49,20 @@ class Exp3(Learner):
 
     def init(self, problem: Problem) -> State:
         tuned = math.sqrt(2 * math.log(problem.num_arms) / (problem.num_arms * problem.horizon))
-        return State(Sum.zeros(problem.num_arms), jnp.float32(1), jnp.float32(tuned if self.eta is None else self.eta))
+        estimates, eta = Sum.zeros(problem.num_arms), jnp.float32(tuned if self.eta is None else self.eta)
+        if problem.all_awake and problem.num_arms > _MANY_ARMS:
+            return State(estimates, jnp.float32(1), eta, KeptWeights.of(estimates.value, eta), jnp.float32(0))
+        return State(estimates, jnp.float32(1), eta, None, None)
 
     def step(self, state: State, obs: Obs) -> tuple[State, Array]:
         estimates = state.estimates.add_at(obs.last.action, once(importance_weighted(obs.last.loss, state.chance)))
-        weights = relative_weights(estimates.value, state.eta, obs.awake)
-        action = once(sample(weights, uniform(obs.key)))
-        return State(estimates, take(weights, action) / jnp.maximum(weights.sum(), 1), state.eta), action
+        kept = state.kept
+        if kept is None or state.mass is None:
+            weights = relative_weights(estimates.value, state.eta, obs.awake)
+        else:
+            others = state.mass * jnp.maximum(0.999 - state.chance, 0)
+            kept = kept.raise_one(obs.last.action, estimates.value, state.eta, others)
+            weights = kept.weights
+        action, mass = once(sample_and_sum(weights, uniform(obs.key)))
+        chance = jnp.where(mass > 0, take(weights, action) / mass, 1)
+        return State(estimates, chance, state.eta, kept, kept and mass), action

@@ -1,13 +1,14 @@
 """Exponential weights, kept as cumulative loss estimates so that they neither overflow nor vanish."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from sleepjax.protocol.arrays import once
+from sleepjax.protocol.arrays import once, put, take
 
 _SMALLEST_CHANCE = 1e-25  # keeps an estimate, and the sum of 10^9 of them, finite
+_FADED = 2.0**-16  # kept weights are scaled up again before their sum falls this low
 
 
 def relative_weights(estimates: Array, eta: Any, awake: Any = True) -> Array:
@@ -29,3 +30,21 @@ def distribution(estimates: Array, eta: Any, awake: Any = True) -> Array:
 def importance_weighted(losses: Array, chance: Array) -> Array:
     """Losses, which are 0 where unseen, divided by the chance that they would be seen."""
     return losses / jnp.maximum(chance, _SMALLEST_CHANCE)
+
+
+class KeptWeights(NamedTuple):
+    """exp(eta x (base - estimates)), kept from round to round where only one estimate changes at a time."""
+
+    weights: Array
+    base: Array
+
+    @staticmethod
+    def of(estimates: Array, eta: Any) -> "KeptWeights":
+        return KeptWeights(relative_weights(estimates, eta), estimates.min())
+
+    def raise_one(self, arm: Array, estimates: Array, eta: Any, others: Array) -> "KeptWeights":
+        """The weights after `arm`'s estimate has grown. `others` is at most the sum of the other arms' weights."""
+        weight = once(jnp.exp(eta * (self.base - take(estimates, arm))))
+        start = self._replace(weights=put(self.weights, arm, weight)), weight + others < _FADED
+        # A loop, unlike a branch, is skipped when none of the runs side by side needs it.
+        return lax.while_loop(lambda loop: loop[1], lambda _: (self.of(estimates, eta), jnp.bool_(False)), start)[0]
