@@ -1,8 +1,11 @@
+from . import bounds as bounds
 from . import experts as experts
 from . import graphs as graphs
 from .data.dataset import Dataset as Dataset
 from .data.loading import load_dataset as load_dataset
+from .engine.check_learner import check_learner as check_learner
 from .engine.estimate import estimate as estimate
+from .engine.live import Live as Live
 from .engine.rollout import Trace as Trace
 from .engine.rollout import rollout as rollout
 from .engine.simulate import simulate as simulate
@@ -35,6 +38,7 @@ from .learners.edge_catcher import EdgeCatcher as EdgeCatcher
 from .learners.eps_greedy_lp import EpsGreedyLP as EpsGreedyLP
 from .learners.exp3 import Exp3 as Exp3
 from .learners.exp3_abs import Exp3ABS as Exp3ABS
+from .learners.exp3_edge import Exp3Edge as Exp3Edge
 from .learners.exp3_g import Exp3G as Exp3G
 from .learners.exp3_ix import Exp3IX as Exp3IX
 from .learners.exp3_set import Exp3SET as Exp3SET

@@ -112,18 +112,20 @@ def faulty_bandit(horizon: int, eps: Any, num_arms: int | None = None, scale: fl
 def sleeping_pairs(means: Any) -> Environment:
     """A bandit in which only two arms, neighbours in the order of their means, are awake at a time.
 
-    In half of the rounds the pair is one of (1st, 2nd), (3rd, 4th), ..., and in the others one of (2nd, 3rd),
-    (4th, 5th), ... The regret is of order ln T times the sum of 1 / gap over the pairs.
+    The pairs are disjoint and equally likely: (1st, 2nd), (3rd, 4th), ... or (2nd, 3rd), (4th, 5th), ..., whichever
+    has the larger sum of 1 / gap. That is at least half the sum over all neighbours, and regret is of order ln T times
+    it. Mixing the two pairings from round to round would be easier: an arm is learned for free where it is the better.
 
     Reference: Cortes et al. 2019, Theorem 2 and Appendix B.
     """
     _refuse_axes(means)
-    order = np.argsort(check_numbers("means", means, 0, 1, ndim=1), kind="stable")
-    pairs = np.arange(check_count("The number of means", len(order), 2, MAX_ARMS) - 1)
-    sets = np.zeros((len(pairs), len(order)), bool)
-    sets[pairs, order[:-1]] = sets[pairs, order[1:]] = True
-    chances = 1 / np.bincount(pairs % 2)[pairs % 2]
-    return Environment(Bernoulli(means), awake=AwakeSets(sets, chances / chances.sum()))
+    means = check_numbers("means", means, 0, 1, ndim=1)
+    size, order = check_count("The number of means", len(means), 2, MAX_ARMS), np.argsort(means)
+    if not (gaps := np.diff(means[order])).all():
+        raise InputError(f"The means must be distinct, but {means[order[gaps.argmin()]]:g} is repeated.")
+    first = int((1 / gaps[1::2]).sum() > (1 / gaps[::2]).sum())
+    pairs = [order[rank : rank + 2].tolist() for rank in range(first, size - 1, 2)]
+    return Environment(Bernoulli(means), awake=AwakeSets(pairs))
 
 
 def dependent(gap: float = 0.4, graph: Any = None) -> Environment:

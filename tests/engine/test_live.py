@@ -1,0 +1,175 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import sleepjax as sj
+from tests.replay import watch
+
+T = 150
+MEANS = [0.6, 0.2, 0.8, 0.4]
+FLAKY = sj.graphs.Stochastic(sj.graphs.Ring(), 0.6)
+KEY = sj.run_key(0, 0, 0)
+
+
+@sj.pytree
+class Recorder:
+    """Keeps what it was last shown, and plays a random awake arm."""
+
+    needs: sj.Needs = sj.static()
+
+    def init(self, problem):
+        return None
+
+    def step(self, state, obs):
+        return obs.last, jnp.argmax(jnp.where(obs.awake, jax.random.uniform(obs.key, obs.awake.shape), -1))
+
+
+def seen_losses(feedback):
+    return {int(arm): feedback.losses[arm] for arm in np.flatnonzero(feedback.seen)}
+
+
+@pytest.mark.parametrize(
+    ("learner", "graph", "awake"),
+    [
+        (sj.UCBSLG(), FLAKY, 0.5),
+        (sj.FS(), None, 0.5),
+        (sj.Exp3G(), FLAKY, 0.5),
+        (sj.Thompson(), sj.graphs.Star(), 0.5),
+        (sj.OTCG(), FLAKY, None),
+    ],
+    ids=lambda value: getattr(value, "label", ""),
+)
+def test_same_choices_as_rollout(learner, graph, awake):
+    env = sj.Environment(sj.Bernoulli(MEANS), graph, awake)
+    live, rounds, actions = sj.Live(learner, 4, horizon=T, key=KEY, graph=graph), watch(learner, env, T), []
+    for one in rounds:
+        actions.append(live.act(one.obs.awake))
+        if actions[-1] >= 0:
+            live.observe(seen_losses(one.feedback), graph=one.feedback.graph)
+    assert actions == [one.action for one in rounds]
+    assert (-1 in actions) == (awake is not None)
+
+
+def test_plain_losses_follow_rollout_on_a_table():
+    table = np.random.default_rng(0).random((T, 4))
+    trace = sj.rollout(
+        sj.Exp3(), sj.Environment(sj.Table(table)).draw(), 5, horizon=T, checkpoints="all", record="action"
+    )
+    live = sj.Live(sj.Exp3(), 4, horizon=T, key=5)
+    for losses, action in zip(table, trace.action.tolist(), strict=True):
+        assert live.act() == action
+        live.observe(losses[action])
+    with pytest.raises(sj.InputError, match="horizon of 150"):
+        live.act()
+
+
+def abstention(predictors=3):
+    x = np.random.default_rng(0).uniform(-1, 1, (300, 2))
+    return sj.Abstention(sj.Dataset(x, x[:, 0] > 0.2), 0.1, sj.experts.Hyperplanes(predictors, 4, "inside ball"))
+
+
+@pytest.mark.parametrize(
+    ("learner", "predictors"),
+    [(sj.UCBABS(beta=0.1), 3), (sj.UCBABS(beta=0.1), 1), (sj.UCBNT(), 3), (sj.FS(), 3), (sj.AUERN(), 3)],
+    ids=lambda value: getattr(value, "label", value),
+)
+def test_same_choices_under_abstention(learner, predictors):
+    env = abstention(predictors)
+    options = {"cost": 0.1, "predictors": predictors if predictors > 1 else None, "subsets": env.table().subsets}
+    live, abstentions = sj.Live(learner, 4 * predictors, horizon=T, key=KEY, **options), 0
+    for one in watch(learner, env, T):
+        assert live.act(accepts=one.obs.accepts) == one.action
+        live.observe(one.feedback.errors.ravel() if one.feedback.labelled else None)
+        assert learner.needs.all_losses or live.abstained != one.feedback.labelled
+        abstentions += live.abstained
+    assert 0 < abstentions < T
+
+
+@pytest.mark.parametrize("view", ["sleeping", "experts"])
+def test_a_label_after_abstaining_stays_hidden(view):
+    live = sj.Live(Recorder(sj.Needs(view=view)), 2, horizon=T, cost=0.25, predictors=1)
+    for _ in range(20):
+        live.act(accepts=[0])
+        abstained = live.abstained
+        live.observe([1.0])
+        live.act(accepts=[])
+        assert live.state.errors.ravel().tolist() == [not abstained, 0]
+        assert live.state.loss == (0.25 if abstained else 1)
+        live.observe()
+
+
+def test_graph_shown_before_playing():
+    live = sj.Live(Recorder(sj.Needs(graph="before")), 2, horizon=T)
+    with pytest.raises(sj.InputError, match="give act graph="):
+        live.act()
+    assert live.act([1], graph=[[0, 1], [1, 0]]) == 1
+    live.observe()
+    live.act(graph=np.eye(2))
+    assert live.state.graph.tolist() == [[False, True], [True, False]]
+
+
+def test_refused_calls_change_nothing():
+    live, twin = (sj.Live(sj.Exp3(), 4, horizon=T) for _ in range(2))
+    with pytest.raises(sj.InputError, match="call act first"):
+        live.observe(0.5)
+    for awake, words in ([4], "limited to 3"), ([1, 0, 1, 1], "booleans"), ([True], "4 booleans"), (0.5, "list"):
+        with pytest.raises(sj.InputError, match=words):
+            live.act(awake)
+    assert live.act({0, 1, 2}) == twin.act([True, True, True, False])
+    with pytest.raises(sj.InputError, match="Call observe"):
+        live.act()
+    for losses, words in (np.nan, "NaN"), (2, r"\[0, 1\]"), ({3: 0}, "asleep"), ({-1: 0}, "at least 0"), ([0], "each"):
+        with pytest.raises(sj.InputError, match=words):
+            live.observe(losses)
+    for _ in range(20):
+        live.observe(0.5)
+        twin.observe(0.5)
+        assert live.act() == twin.act()
+
+
+def test_feedback_must_be_what_the_learner_was_promised():
+    for learner, graph, losses, words in [
+        (sj.FS(), None, 0.5, "every awake arm"),
+        (sj.UCB(), sj.graphs.Full(), 0.5, "reveals it"),
+        (sj.UCBMaxN(), None, MEANS, "does not reveal"),
+        (Recorder(sj.Needs(graph="after")), FLAKY, 0.5, "give observe graph="),
+    ]:
+        live = sj.Live(learner, 4, horizon=T, graph=graph)
+        live.act()
+        with pytest.raises(sj.InputError, match=words):
+            live.observe(losses)
+
+
+def test_limits_are_named():
+    with pytest.raises(sj.InputError, match=r"UCB-ABS.*needs cost="):
+        sj.Live(sj.UCBABS(), 4, horizon=T)
+    with pytest.raises(sj.InputError, match="max_regions="):
+        sj.Live(sj.UCBSLG(), 20, horizon=T)
+    with pytest.raises(sj.InputError, match="never sleep"):
+        sj.Live(sj.OTCG(), 4, horizon=T).act([0])
+    live = sj.Live(sj.UCBABS(), 2, horizon=T, cost=0.5, max_regions=1)
+    live.act(accepts=[0, 1])
+    with pytest.raises(sj.InputError, match="predictor 1 is missing"):
+        live.observe({0: 1})
+    live.observe([1, 0])
+    with pytest.raises(sj.InputError, match="larger max_regions="):
+        live.act(accepts=[0])
+
+
+def test_a_learner_that_breaks_the_protocol_is_stopped():
+    @sj.pytree
+    class Stubborn:
+        def init(self, problem):
+            return jnp.float32(0)
+
+        def step(self, state, obs):
+            return jnp.log(1 - obs.last.loss), 0
+
+    live = sj.Live(Stubborn(), 2, horizon=T)
+    with pytest.raises(sj.RunError, match="sleeping arm in round 1"):
+        live.act([1])
+    live.act()
+    live.observe(2)
+    with pytest.raises(sj.RunError, match="non-finite"):
+        live.act()

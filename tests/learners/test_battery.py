@@ -1,0 +1,106 @@
+"""Every exported learner, on every kind of environment."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import sleepjax as sj
+
+K, T = 4, 300
+MEANS = np.array([0.6, 0.2, 0.8, 0.4])
+SETS = sj.AwakeSets([[0, 1, 2, 3], [0, 2], [3], []])
+RNG = np.random.default_rng(0)
+X = RNG.uniform(-1, 1, (T, 2))
+DATA = sj.Dataset(X, X[:, 0] > X[:, 1] ** 2)
+
+EXPORTS = [getattr(sj, name) for name in sj.__all__]
+LEARNERS = [cls for cls in EXPORTS if isinstance(cls, type) and hasattr(cls, "step") and hasattr(cls, "init")]
+LEARNERS.remove(sj.Learner)
+# `Needs` cannot say that no arm may sleep, so these refuse in `init`.
+NEVER_SLEEP = (sj.EdgeCatcher, sj.OTCG)
+
+
+@sj.pytree
+class Blinking(sj.GraphProcess):
+    def probabilities(self, key, t):
+        return jnp.eye(K, dtype=bool) | (t % 3 == 0)
+
+
+class Kind(NamedTuple):
+    env: Any
+    sleeps: bool = False
+    one_graph: bool = True
+    bounded: bool = True
+
+
+# The parts of an environment are independent, so each kind varies all three.
+KINDS = {
+    "bandit": Kind(sj.Environment(sj.Bernoulli(MEANS))),
+    "switching, weak stochastic graph": Kind(
+        sj.Environment(sj.Switching([MEANS, 1 - MEANS], period=50), sj.graphs.Stochastic(sj.graphs.RevealingArm(), 0.6))
+    ),
+    "random walk, graph process": Kind(sj.Environment(sj.RandomWalk(K), Blinking()), one_graph=False),
+    "table, random graph, independent waking": Kind(
+        sj.Environment(sj.Table(RNG.random((T, K))), sj.graphs.ErdosRenyi(0.5), 0.5, comparator="ranking"), sleeps=True
+    ),
+    "Gaussian, awake table": Kind(
+        sj.Environment(sj.Gaussian(MEANS), sj.graphs.Ring(), RNG.random((T, K)) < 0.5), sleeps=True, bounded=False
+    ),
+    "dependent, graph for each set": Kind(
+        sj.Environment(sj.Bernoulli(RNG.random((4, K))), [sj.graphs.Star(), None, np.zeros((K, K)), None], SETS),
+        sleeps=True,
+        one_graph=False,
+    ),
+    "factored abstention": Kind(sj.Abstention(DATA, 0.3, sj.experts.Hyperplanes(2, rings=3))),
+    "unfactored abstention": Kind(sj.Abstention(DATA, 0.3, sj.experts.FromScores(list(X.T), [0.1, 0.5]), replay=True)),
+}
+
+
+def refusals(learner, kind):
+    """Words from each reason for which the pairing is undefined."""
+    needs, abstention = learner.needs, isinstance(kind.env, sj.Abstention)
+    told_graph = needs.graph == "known" or (needs.analysis and not needs.abstention)
+    reasons = {
+        "only for sj.Abstention": needs.abstention and not abstention,
+        "needs a feedback graph": abstention and (needs.graph or told_graph),
+        r"needs losses in \[0, 1\]": needs.bounded and not kind.bounded,
+        "one graph beforehand": told_graph and not kind.one_graph,
+        "sleep|awake": isinstance(learner, NEVER_SLEEP) and (needs.view == "sleeping" if abstention else kind.sleeps),
+    }
+    return [words for words, holds in reasons.items() if holds]
+
+
+def test_learners_are_found_and_labelled_apart():
+    assert {sj.UCB, sj.AUERN, sj.UCBABS, sj.OTCG, sj.Thompson} <= set(LEARNERS)
+    assert len({cls().label for cls in LEARNERS}) == len(LEARNERS)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("cls", LEARNERS, ids=lambda cls: cls.__name__)
+def test_pairing_passes_or_is_refused_by_name(cls, kind):
+    learner, kind = cls(), KINDS[kind]
+    if reasons := refusals(learner, kind):
+        with pytest.raises(sj.InputError, match=f"{learner.label} cannot run .*({'|'.join(reasons)})"):
+            sj.check_learner(learner, kind.env, horizon=T)
+    else:
+        assert sj.check_learner(learner, kind.env, horizon=T)
+
+
+@pytest.mark.parametrize("cls", LEARNERS, ids=lambda cls: cls.__name__)
+def test_lowers_for_accelerators_with_strict_types(cls, monkeypatch):
+    learner = cls()
+    names = "table, random graph, independent waking", "switching, weak stochastic graph", "factored abstention"
+    env = next(KINDS[name].env for name in names if not refusals(learner, KINDS[name]))
+    # A horizon of its own keeps this trace, which takes the accelerators' branches, out of the other tests' caches.
+    run = jax.vmap(functools.partial(sj.rollout, learner, env.draw(), horizon=T - 1, checkpoints=3))
+    keys = jax.random.split(jax.random.key(0), 2)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    with jax.numpy_dtype_promotion("strict"):
+        exported = jax.export.export(jax.jit(lambda keys: run(keys).regret), platforms=["cuda", "tpu"])(keys)
+    assert exported.platforms == ("cuda", "tpu")
+    assert exported.out_avals[0].shape == (2, 3)
+    assert "callback" not in exported.mlir_module()
