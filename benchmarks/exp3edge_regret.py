@@ -1,12 +1,19 @@
 """Exp3-Edge beside EdgeCatcher and OTCG, each with its default settings.
 
-python benchmarks/exp3edge_regret.py [--graphs held-out|tuning] [--draws 4] [--seeds 4]
+python benchmarks/exp3edge_regret.py [--graphs held-out|tuning] [--losses NAME ...] [--draws 16] [--seeds 2]
 """
+
+import argparse
+import dataclasses
 
 import numpy as np
 
+import sleepjax as sj
+
 K, HORIZON = 10, 100_000
 EYE = np.eye(K)
+BEST_MEAN = 0.3
+FLOOR = 10
 
 
 def chances(rng, low, high, shape=(K, K)):
@@ -74,7 +81,68 @@ GRAPHS = {
 
 def phase_means(rng, costly, phases):
     """In each phase a different arm has mean 0.3. The others are 0.05 to 0.4 worse, and costly arms have 0.9."""
-    means = np.tile(0.3 + rng.uniform(0.05, 0.4, K), (phases, 1))
-    means[np.arange(phases), costly + rng.permutation(K - costly)[:phases]] = 0.3
+    means = np.tile(BEST_MEAN + rng.uniform(0.05, 0.4, K), (phases, 1))
+    means[np.arange(phases), costly + rng.permutation(K - costly)[:phases]] = BEST_MEAN
     means[:, :costly] = 0.9
     return means
+
+
+# The last round of each phase but the final one. Regret is against the best fixed arm.
+LOSSES = {"stochastic": [], "one switch": [HORIZON // 3], "four switches": [5_000, 15_000, 35_000, 60_000]}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Drawn(sj.graphs.Family):
+    make: object
+
+    def matrix(self, num_arms, rng):
+        return self.make(rng)
+
+
+def environment(graph, times):
+    _, costly, make = graph
+    if not times:
+        return sj.Environment(sj.Bernoulli(lambda rng: phase_means(rng, costly, 1)[0]), Drawn(make))
+    return sj.Environment(sj.Switching(lambda rng: phase_means(rng, costly, len(times) + 1), times=times), Drawn(make))
+
+
+def advantage(regret):
+    """The better rival's regret over Exp3-Edge's. Regret can be negative, so both are raised to `FLOOR` first."""
+    floored = regret.clip(FLOOR)
+    return floored.sel(learner=["EdgeCatcher", "OTCG"]).min("learner") / floored.sel(learner="Exp3-Edge")
+
+
+def report(graphs, losses, draws, seeds):
+    result = sj.simulate(
+        [sj.EdgeCatcher(), sj.OTCG(), sj.Exp3Edge()],
+        lambda graph: environment(graphs[graph], LOSSES[losses]),
+        axes={"graph": list(graphs)},
+        horizon=HORIZON,
+        draws=draws,
+        seeds=seeds,
+        checkpoints=1,
+    ).isel(t=-1, drop=True)
+    regret = result.regret.mean(["draw", "seed"])
+    table = regret.to_pandas().T.round().astype(int).assign(ratio=advantage(regret).values.round(1))
+    print(f"\n{losses}\n{table.to_string()}")
+    logs, kinds = np.log(advantage(regret).values), np.array([graph[0] for graph in graphs.values()])
+    print(
+        f"geometric mean ratio: {np.exp(logs.mean()):.2f}",
+        *(f"{kind} {np.exp(logs[kinds == kind].mean()):.2f}" for kind in ("strong", "weak")),
+        f"with each ratio capped at 4: {np.exp(np.minimum(logs, np.log(4)).mean()):.2f}",
+        sep="; ",
+    )
+    if LOSSES[losses]:
+        tracking = advantage(result.loss.mean(["draw", "seed"]) - BEST_MEAN * HORIZON)
+        print(f"against each phase's best arm: {np.exp(np.log(tracking).mean().item()):.2f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--graphs", choices=GRAPHS, default="held-out")
+    parser.add_argument("--losses", choices=LOSSES, nargs="+", default=list(LOSSES))
+    parser.add_argument("--draws", type=int, default=16)
+    parser.add_argument("--seeds", type=int, default=2)
+    options = parser.parse_args()
+    for name in options.losses:
+        report(GRAPHS[options.graphs], name, options.draws, options.seeds)
