@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
@@ -21,7 +21,8 @@ app = App(
     help_format="plaintext",
     default_parameter=Parameter(negative=()),
 )
-for position, command in enumerate([commands.demo, commands.abstain, commands.run, commands.plot, commands.merge]):
+COMMANDS: list[Callable[..., None]] = [commands.demo, commands.abstain, commands.run, commands.plot, commands.merge]
+for position, command in enumerate(COMMANDS):
     app.command(command, sort_key=position)
 
 FAILED, MISUSED, INTERRUPTED, BROKEN_PIPE, TERMINATED = 1, 2, 130, 141, 128 + signal.SIGTERM

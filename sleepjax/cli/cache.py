@@ -20,7 +20,7 @@ _CPU_FIELDS = ("model name", "flags", "Features", "CPU part")
 @contextlib.contextmanager
 def compilation_cache() -> Iterator[None]:
     """Keep every compiled program for later commands. Trouble with the cache only costs time, so it is silent."""
-    folder = None if jax.config.jax_compilation_cache_dir else _usable_folder()
+    folder = None if jax.config.values["jax_compilation_cache_dir"] else _usable_folder()
     if folder is None:
         yield
         return

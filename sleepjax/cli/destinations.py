@@ -5,6 +5,7 @@ import io
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import xarray as xr
@@ -15,7 +16,7 @@ from sleepjax.engine.storage import check_destination, replacing
 from sleepjax.errors import InputError
 
 # Without dates or random ids the same figure is the same bytes, which shows that nothing would be lost.
-_UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+_UNDATED: dict[str, Any] = {"pdf": {"metadata": {"CreationDate": None}}, "svg": {"metadata": {"Date": None}}}
 
 
 def numbered(path: Path) -> Iterator[Path]:
@@ -45,7 +46,7 @@ def save_figure(figure: Figure, path: Path, overwrite: bool, is_default: bool) -
     """Write `figure` at `path`; or, if that is a default name and is taken, at the next free one."""
     path, image, kind = check_destination(path), io.BytesIO(), path.suffix[1:].lower()
     with matplotlib.rc_context({"svg.hashsalt": "sleepjax"}):
-        figure.savefig(image, format=kind, **({"metadata": _UNDATED[kind]} if kind in _UNDATED else {}))
+        figure.savefig(image, format=kind, **_UNDATED.get(kind, {}))
     for name in numbered(path):
         if name.is_file() and name.stat().st_size == image.tell() and name.read_bytes() == image.getvalue():
             break

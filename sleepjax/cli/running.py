@@ -11,6 +11,7 @@ from sleepjax.cli.flags import Output
 from sleepjax.cli.messages import note
 from sleepjax.cli.reporting import print_summary, report
 from sleepjax.engine.machine import device_name
+from sleepjax.engine.provenance import LEFT_ALONE
 from sleepjax.errors import InputError
 from sleepjax.experiments.experiment import Experiment
 
@@ -52,12 +53,11 @@ def parse_shard(text: str) -> tuple[int, int]:
 def _run_at_free_name(experiment: Experiment, first: Path) -> tuple[xr.Dataset, Path]:
     """Run at the first numbered name that is free or holds this very work, finished or not."""
     for path in numbered(first):
-        is_taken = path.exists() or path.with_name(f"{path.name}.partial").exists()
         try:
             result = experiment.run(out=path)
             break
         except InputError as error:
-            if not (is_taken and str(error).startswith(str(path))):  # Only a refusal of the file begins with its name.
+            if LEFT_ALONE not in str(error):
                 raise
     if path != first:
         note(f"{first} holds other work, which was kept. This result is {path}.")

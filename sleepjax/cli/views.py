@@ -14,9 +14,11 @@ from sleepjax.errors import InputError, check_choice, unknown_name
 from sleepjax.experiments.names import plain
 from sleepjax.plots.layout import MAX_PANELS
 from sleepjax.plots.style import value_text
+from sleepjax.results.quantities import RATES
 from sleepjax.results.selection import axes_of, is_numeric
 
 MAX_CURVE_PANELS = 9
+FIRST_ROUND = 10  # before it, the noise in a rate would set the scale of the whole figure
 
 
 def select(result: xr.Dataset, selections: Iterable[str]) -> xr.Dataset:
@@ -40,18 +42,19 @@ def draw(result: xr.Dataset, options: Mapping[str, Any]) -> Figure:
     options = {**options, **({"band": None} if options.get("band") == "none" else {})}
     placed = [options.get(name) for name in ("hue", "row", "col")]
     free = [name for name in axes_of(result) if name not in ("learner", "arm", *placed) and result.sizes[name] > 1]
-    if "x" in options:
-        return sj.plot(result, **options)
-    if "horizon" in free or _count(result, free) > MAX_CURVE_PANELS:
+    if "x" not in options and ("horizon" in free or _count(result, free) > MAX_CURVE_PANELS):
         options["x"] = max(free, key=lambda name: (name == "horizon", is_numeric(result[name]), result.sizes[name]))
-        free.remove(options["x"])
+    along = "cost" if options.get("x") in RATES else options.get("x")
+    free = [name for name in free if name != along]
     while _count(result, free) > MAX_PANELS:
         name = max(free, key=lambda name: result.sizes[name])
         free.remove(name)
         result = result.isel({name: [0]})
         note(f"The figure shows only {name}={value_text(result[name].values[0])}. sleepjax plot --sel chooses others.")
     if "abstained" in result and "y" not in options:
-        options["y"] = "loss_per_round"  # as in the paper's figures
+        options = {"y": "loss_per_round", "sharey": True, **options}  # as in the paper's figures
+        if "x" not in options and result["t"].ndim and result["t"][-1] >= 100 * FIRST_ROUND:
+            result = result.sel(t=slice(FIRST_ROUND, None))
     return sj.plot(result, **options)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import sleepjax as sj
 from sleepjax.errors import InputError, unknown_name
 from sleepjax.experiments.calls import at_each_point, call, check_keys, parameters_of, plain_labels
-from sleepjax.experiments.names import find_learner, find_public, member
+from sleepjax.experiments.names import TOP_NAMES, find_learner, find_public, member
 from sleepjax.protocol.axes import Axis, find_axes
 
 FORMS = ("type", "over", "use", "file")
@@ -69,7 +69,7 @@ class Builder:
             return text
         if text.lower() == "none":
             return None
-        is_type = ":" in text[2:] or text.partition(".")[0] in (text, *sj.__all__) or key in ("env", "learners")
+        is_type = ":" in text[2:] or text.partition(".")[0] in (text, *TOP_NAMES) or key in ("env", "learners")
         return {"type": text} if is_type and not Path(text).is_file() else {"file": text}
 
     def _table(self, table: dict[str, Any], place: str, key: str) -> Any:
@@ -109,7 +109,7 @@ class Builder:
         if name.lower() == "none":
             return None
         first = name.partition(".")[0]
-        if ":" not in name and first not in (*self.named, *sj.__all__):
+        if ":" not in name and first not in (*self.named, *TOP_NAMES):
             raise unknown_name("name in [let]", first, self.named)
         return self._find(name, key)
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import sleepjax as sj
 from sleepjax.engine.grid import MAX_POINTS
 from sleepjax.errors import InputError, check_count, unknown_name
 from sleepjax.protocol.axes import Axis, Settings, find_axes, substitute
@@ -42,7 +43,9 @@ def call(function: Any, arguments: Mapping[str, Any]) -> Any:
         arguments = {name: _hashable(value) if name in static else value for name, value in arguments.items()}
     if isinstance(function, type) and issubclass(function, Settings):
         return function(**arguments)
-    return at_each_point(lambda called, given: called(**given), function, dict(arguments))
+    whole = _swept_by_callee(function, arguments)
+    rest = {name: value for name, value in arguments.items() if name not in whole}
+    return at_each_point(lambda called, given: called(**given, **whole), function, rest)
 
 
 def at_each_point(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -69,6 +72,15 @@ def plain_labels(values: Iterable[Any]) -> tuple[Any, ...] | None:
     values = tuple(values)
     is_plain = all(isinstance(value, str | int | float) for value in values)
     return values if is_plain and len(set(values)) == len(values) else None
+
+
+def _swept_by_callee(function: Any, arguments: Mapping[str, Any]) -> dict[str, Axis]:
+    """`experts.train` takes an axis of costs whole, and trains for all of them at once."""
+    cost = arguments.get("cost")
+    if not isinstance(cost, Axis) or function is not sj.experts.train:
+        return {}
+    others = [axis.name for axis in find_axes([value for value in arguments.values() if value is not cost])]
+    return {} if cost.name in others else {"cost": cost}
 
 
 def _hashable(value: Any) -> Any:

@@ -78,7 +78,7 @@ def _experiment(document: dict[str, Any], text: str, folder: Path) -> Experiment
         for name in document.get("plot", {}):
             check_choice("key", name, [one for one in parameters_of(sj.plot) if one not in ("result", "ax", "save")])
     builder = Builder(document, folder)
-    arguments = {"learners": _learners(builder, document["learners"])}
+    arguments: dict[str, Any] = {"learners": _learners(builder, document["learners"])}
     for name, value in document.items():
         if name not in (*_TABLES, "learners"):
             arguments[name] = builder.build(value, name, name)

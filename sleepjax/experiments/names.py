@@ -14,6 +14,8 @@ from typing import Any
 import sleepjax
 from sleepjax.errors import InputError, unknown_name
 
+TOP_NAMES: list[str] = vars(sleepjax)["__all__"]
+
 
 def plain(name: str) -> str:
     """`name` without case or punctuation.
@@ -26,7 +28,7 @@ def plain(name: str) -> str:
 
 def learner_classes() -> dict[str, type]:
     """The built-in learners, by label."""
-    found = [getattr(sleepjax, name) for name in sleepjax.__all__ if name[0].isupper()]
+    found = [getattr(sleepjax, name) for name in TOP_NAMES if name[0].isupper()]
     learners = [one for one in found if isinstance(one, type) and issubclass(one, sleepjax.Learner)]
     return {_label(one): one for one in learners if one is not sleepjax.Learner}
 
@@ -45,7 +47,7 @@ def find_learner(name: str, folder: Path) -> Any:
 def public_names() -> list[str]:
     """Every public name, with those of subpackages in the form "graphs.Ring"."""
     names: list[str] = []
-    for name in sleepjax.__all__:
+    for name in TOP_NAMES:
         value = getattr(sleepjax, name)
         names += [f"{name}.{member}" for member in _members(value)] if inspect.ismodule(value) else [name]
     return names

@@ -105,7 +105,7 @@ def test_estimate_writes_nothing(cli):
         ("abstain", 2, "DATA"),
         ("abstain wine --horizon 2.5", 2, "whole number"),
         ("abstain absent.csv", 1, "absent.csv"),
-        ("abstain wine", 1, "with --positive."),
+        ("abstain wine", 1, "with --positive"),
         ("abstain measured.csv", 1, "with --label,"),
         ("abstain wine --positive 1 --learner UCB-ASB", 1, "mean 'UCB-ABS'"),
         ("abstain wine --positive 1 --cost -1", 1, "cost"),

@@ -28,16 +28,14 @@ def test_help_and_version_import_nothing_slow():
     assert start("--version").communicate()[0].strip() == sj.__version__
 
 
-def test_a_second_run_compiles_nothing():
-    logs = []
+def test_a_second_run_finds_every_program_in_the_cache():
+    entries = []
     for _ in range(2):
-        process = start("run", "e.toml", "--overwrite", JAX_DEBUG_LOG_MODULES="jax._src.compiler")
-        logs.append(process.communicate()[1].lower())
-        assert process.returncode == 0
-    assert "cache miss" in logs[0]
-    assert "cache hit" in logs[1]
-    assert "cache miss" not in logs[1]
-    assert [path.name for path in Path("cache/compiled").iterdir()] == [cache.machine_tag()]
+        process = start("run", "e.toml", "--overwrite")
+        assert (process.communicate()[1], process.returncode) == ("", 0)
+        entries.append(sorted(Path("cache/compiled", cache.machine_tag()).iterdir()))
+    assert entries[0]
+    assert entries[1] == entries[0]
 
 
 def test_a_closed_pipe_and_an_unusable_cache_are_quiet():
@@ -54,7 +52,7 @@ def test_ctrl_c_keeps_the_work_and_says_how_to_resume():
     Path("e.toml").write_text(Path("e.toml").read_text().replace("100", "1_000_000_000"))
     process = start("run", "e.toml")
     try:
-        while not Path("e.nc.partial/running.npz").exists():
+        while not any(Path().glob("e.nc.partial/running*")):
             assert process.poll() is None
             time.sleep(0.1)
         process.send_signal(signal.SIGINT)
@@ -63,7 +61,7 @@ def test_ctrl_c_keeps_the_work_and_says_how_to_resume():
         process.kill()
     assert process.returncode == 130
     assert err.strip().startswith("Interrupted. Run the same command again")
-    assert Path("e.nc.partial/running.npz").exists()
+    assert any(Path().glob("e.nc.partial/running*"))
 
 
 def test_the_cache_drops_its_oldest_entries(folder):

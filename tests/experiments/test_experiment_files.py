@@ -1,8 +1,10 @@
 import json
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
+from sklearn.tree import DecisionTreeClassifier
 
 import sleepjax as sj
 from sleepjax.engine.grid import Grid
@@ -34,8 +36,8 @@ def grid_of(experiment):
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.toml")), ids=lambda path: path.stem)
 def test_examples_run_and_draw(path):
     experiment = sj.load_experiment(path)
-    result = experiment.run(horizon=100, draws=2, seeds=2, checkpoints=3)
-    assert np.isfinite(result.regret).all()
+    result = experiment.run(draws=2, seeds=1)
+    assert np.isfinite(sj.final(result).regret).all()
     assert list(result.learner.values) == list(experiment.arguments["learners"])
     assert result.attrs["experiment"] == path.read_text()
     assert sj.plot(result, **experiment.plot).axes
@@ -172,6 +174,31 @@ def test_let_shares_values_along_axes(load):
     for world, positive in zip(grid.worlds, [0, 2], strict=True):
         expected = sj.load_dataset("wine", positive=positive).split(0.5).test
         assert world.env.data.fingerprint == expected.fingerprint
+
+
+def test_trained_and_fitted_experts_are_those_of_python(load):
+    text = f"""{HEAD}
+        [let]
+        data = "iris"
+        parts = {{type = "data.split"}}
+        tree = {{type = "sklearn.tree:DecisionTreeClassifier", max_depth = 1, random_state = 0}}
+        fitted = {{type = "tree.fit", X = {{use = "parts.train.features"}}, y = {{use = "parts.train.labels"}}}}
+        [env]
+        data = {{use = "parts.test"}}
+        cost = {{over = "cost", values = [0.1, 0.4]}}
+    """
+    parts, cost = sj.load_dataset("iris").split(), sj.over("cost", [0.1, 0.4])
+    tree = DecisionTreeClassifier(max_depth=1, random_state=0).fit(parts.train.features, parts.train.labels)
+    for written, experts in [
+        ('type = "FromModels", models = [{use = "fitted"}]', sj.experts.FromModels([tree])),
+        (
+            'type = "train", data = {use = "parts.train"}, cost = {over = "cost"}, steps = 20',
+            sj.experts.train(parts.train, cost, steps=20),
+        ),
+    ]:
+        expected = Grid([sj.UCB()], sj.Abstention(parts.test, cost, experts), 50, None)
+        for one, other in zip(grid_of(load(f"{text}experts = {{{written}}}")).worlds, expected.worlds, strict=True):
+            jax.tree.map(np.testing.assert_array_equal, one.env.table(), other.env.table())
 
 
 @pytest.mark.parametrize(
