@@ -9,6 +9,7 @@ from jax import Array
 from sleepjax.errors import InputError
 from sleepjax.learners.domination import cheapest_cover
 from sleepjax.learners.exp3_g import Exp3G
+from sleepjax.learners.independence import least_independence
 from sleepjax.learners.weights import importance_weighted
 from sleepjax.protocol.analysis import THRESHOLDS, Analysis
 from sleepjax.protocol.arrays import take
@@ -19,7 +20,7 @@ class Plan(NamedTuple):
     """The fixed graph that the base learner is given."""
 
     edges: Array
-    alpha: Array
+    alpha: Array  # meaningful only if the graph is strongly observable
     dominating: Array  # empty if the graph is strongly observable
 
 
@@ -33,8 +34,10 @@ class Block(NamedTuple):
     def empty(size: int) -> "Block":
         return Block(jnp.zeros(size, jnp.float32), jnp.zeros(size, jnp.float32))
 
-    def add(self, last: Feedback) -> "Block":
-        return Block(self.total + last.losses, self.count + last.seen.astype(jnp.float32))
+    def add(self, shown: Array) -> "Block":
+        """Count a round's losses, which are infinite where unseen."""
+        seen = shown < jnp.inf
+        return Block(self.total + jnp.where(seen, shown, 0), self.count + seen.astype(jnp.float32))
 
 
 class Reduction(NamedTuple):
@@ -70,7 +73,8 @@ def start_reduction(base: Any, plan: Plan, horizon: int, blocks: Array, key: Arr
 def _analysis(plan: Plan, key: Array) -> Analysis:
     graph = plan.edges.astype(jnp.float32)
     cover = cheapest_cover(graph, jnp.zeros(len(graph), jnp.float32), lambda weight, _: weight, key).members
-    row = jnp.float32(1), plan.edges.any(0).all(), ~plan.dominating.any(), plan.alpha, plan.dominating
+    alpha = least_independence(graph, jnp.float32(1), key).alpha
+    row = jnp.float32(1), plan.edges.any(0).all(), ~plan.dominating.any(), alpha, plan.dominating
     columns = (jnp.repeat(value[None], THRESHOLDS, 0) for value in row)
     return Analysis._make([*columns, cover.astype(jnp.float32)])
 

@@ -52,6 +52,10 @@ class Cover(NamedTuple):
     level: Array
     members: Array
 
+    @staticmethod
+    def none(size: int) -> "Cover":
+        return Cover(jnp.float32(jnp.inf), jnp.float32(1), jnp.zeros(size, bool))
+
 
 def cheapest_cover(
     graph: Array, strong: Array, price: Callable[[Array, Array], Array], key: Array, weighted: bool = False
@@ -85,7 +89,7 @@ def cheapest_cover(
         better = (cost < best[0].cost) | ((cost == best[0].cost) & (luck < best[1]) & jnp.isfinite(cost))
         return either(better, (Cover(cost, level, members), luck), best)
 
-    nothing = Cover(jnp.float32(jnp.inf), jnp.float32(1), jnp.zeros(size, bool)), jnp.float32(1)
+    nothing = Cover.none(size), jnp.float32(1)
     return lax.fori_loop(jnp.int32(0), jnp.int32(2**size if size <= EXACT_ARMS else GRID), attempt, nothing)[0]
 
 

@@ -12,10 +12,10 @@ from sleepjax.learners.blocks import Block, Plan, Reduction, check_base, next_bl
 from sleepjax.learners.branching import either, is_due, when
 from sleepjax.learners.choosing import sample
 from sleepjax.learners.constants import EdgeCatcherConstants, Exp3GConstants
-from sleepjax.learners.domination import cheapest_cover, strong_limits
+from sleepjax.learners.domination import Cover, cheapest_cover, strong_limits
 from sleepjax.learners.exp3_g import Exp3G
 from sleepjax.learners.graph_estimator import GraphEstimator
-from sleepjax.learners.independence import count_independent, least_independence
+from sleepjax.learners.independence import Independence, least_independence
 from sleepjax.protocol.arrays import add_at, arms, once
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.randomness import uniform
@@ -28,6 +28,12 @@ class Survey(NamedTuple):
     counts: Array  # how often each edge appeared
     left: Array  # the arms that this sweep has yet to play
     arm: Array
+
+    def step(self, obs: Obs, seen: Array) -> "Survey":
+        size = len(self.left)
+        left = self.left | ((obs.t - 1) % size == 0)
+        arm = once(sample(left, uniform(obs.key)))
+        return Survey(add_at(self.counts, obs.last.action, seen), left & (arms(size) != arm), arm)
 
 
 @pytree
@@ -106,28 +112,20 @@ class EdgeCatcher(GraphEstimator):
         return State(survey, plan, reduction, Block.empty(size), zero, zero, jnp.float32(0), zero, problem.horizon)
 
     def step(self, state: State, obs: Obs) -> tuple[State, Array]:
-        state = when(state.switch_time == 0, lambda state: self._survey(state, obs), state)
-        block, starts = state.block.add(obs.last), obs.t == state.next_start
-        block = once(block)
-        reduction = when(
-            starts, lambda old: next_block(self._base, old, block, state.plan.edges, obs.key), state.reduction
-        )
-        overrun = jnp.where(self.constants.aligned > 0, (obs.t - 1) & (state.length - 1), 0)
+        size, played, surveying = len(obs.awake), obs.t - 1, state.switch_time == 0
+        shown = once(jnp.where(obs.last.seen, obs.last.losses, jnp.inf))  # one array, so that edges are drawn once
+        state = state.but(survey=when(surveying, lambda survey: survey.step(obs, shown < jnp.inf), state.survey))
+        due = (played > 0) & (played % size == 0) & is_due(played // size, self.check_every)
+        state = when(due, lambda state: self._check(state, obs), state)
+        block, starts, edges = once(state.block.add(shown)), obs.t == state.next_start, state.plan.edges
+        reduction = when(starts, lambda old: next_block(self._base, old, block, edges, obs.key), state.reduction)
+        overrun = jnp.where(self.constants.aligned > 0, played & (state.length - 1), 0)
         state = state.but(
             reduction=reduction,
-            block=either(starts, Block.empty(len(block.total)), block),
+            block=either(starts, Block.empty(size), block),
             next_start=jnp.where(starts, obs.t + state.length - overrun, state.next_start),
         )
         return state, jnp.where(state.switch_time > 0, reduction.arm, state.survey.arm)
-
-    def _survey(self, state: State, obs: Obs) -> State:
-        """One round of round robin. At the end of a sweep that is due, the stopping rule is checked."""
-        counts, size, played = add_at(state.survey.counts, obs.last.action, obs.last.seen), len(obs.awake), obs.t - 1
-        left = state.survey.left | (played % size == 0)
-        arm = sample(left, uniform(obs.key))
-        state = state.but(survey=Survey(counts, left & (arms(size) != arm), arm))
-        due = (played > 0) & (played % size == 0) & is_due(played // size, self.check_every)
-        return when(due, lambda state: self._check(state, obs), state)
 
     def _check(self, state: State, obs: Obs) -> State:
         counts, size, played = state.survey.counts, len(obs.awake), (obs.t - 1).astype(jnp.float32)
@@ -137,23 +135,23 @@ class EdgeCatcher(GraphEstimator):
         strong_level, seen_level = strong.min(), graph.max(0).min()
         strong_cost, weak_cost = _unit_costs(self.constants, size, state.horizon)
 
-        def decide(state: State) -> State:
-            alpha, level = least_independence(graph, strong_level, key)
-            cover = cheapest_cover(graph, strong, lambda delta, level: weak_cost * jnp.cbrt(delta / level), key)
-            cost = jnp.where(strong_level > 0, strong_cost * jnp.sqrt(alpha / level), jnp.inf)
-            weak = cover.cost < cost
-            level = jnp.where(weak, cover.level, level)
-            edges = graph >= level
-            if needs_of(self._base).analysis and not isinstance(self._base, Exp3G):  # Exp3.G's weak tuning has no alpha
-                alpha = count_independent(edges, key)
-            switched = self._switch(state, Plan(edges, alpha, cover.members & weak), level, obs.t, key)
-            return either(jnp.minimum(cover.cost, cost) <= played, switched, state)
-
-        # The search is skipped while not even alpha = 1 or delta = 1 would stop.
-        weak_possible = (seen_level > strong_level) & (weak_cost <= played * jnp.cbrt(seen_level))
-        return when(
-            weak_possible | (strong_level > 0) & (strong_cost <= played * jnp.sqrt(strong_level)), decide, state
+        # Each search is skipped while not even alpha = 1, or delta = 1, would stop.
+        surveying, one = state.switch_time == 0, jnp.float32(1)
+        alpha, level = when(
+            surveying & (strong_level > 0) & (strong_cost <= played * jnp.sqrt(strong_level)),
+            lambda _: least_independence(graph, strong_level, key),
+            Independence(jnp.float32(jnp.inf), one),
         )
+        cover = when(
+            surveying & (seen_level > strong_level) & (weak_cost <= played * jnp.cbrt(seen_level)),
+            lambda _: cheapest_cover(graph, strong, lambda delta, level: weak_cost * jnp.cbrt(delta / level), key),
+            Cover.none(size),
+        )
+        cost = jnp.where(alpha < jnp.inf, strong_cost * jnp.sqrt(alpha / level), jnp.inf)
+        weak = cover.cost < cost
+        level = jnp.where(weak, cover.level, level)
+        plan = Plan(graph >= level, alpha.clip(max=size), cover.members & weak)
+        return either(jnp.minimum(cover.cost, cost) <= played, self._switch(state, plan, level, obs.t, key), state)
 
     def _switch(self, state: State, plan: Plan, level: Array, t: Array, key: Array) -> State:
         left = (state.horizon + 1 - t).astype(jnp.float32)

@@ -57,8 +57,3 @@ def _count_cliques(links: Array, key: Array) -> Array:
 
     start = jnp.float32(0), jnp.ones(size, bool), jnp.zeros(size, bool)
     return lax.fori_loop(jnp.int32(0), jnp.int32(size), place, start)[0]
-
-
-def count_independent(edges: Array, key: Array) -> Array:
-    """alpha of a boolean graph, or above `EXACT_ARMS` an upper bound."""
-    return least_independence(edges.astype(jnp.float32), jnp.float32(1), key).alpha

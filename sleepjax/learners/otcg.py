@@ -9,18 +9,10 @@ from jax import Array, lax
 
 from sleepjax.learners.branching import either, is_due, when
 from sleepjax.learners.constants import OTCGConstants
-from sleepjax.learners.domination import (
-    EXACT_ARMS,
-    GRID,
-    cheapest_cover,
-    grid_level,
-    leaving_weights,
-    self_loops,
-    strong_limits,
-)
+from sleepjax.learners.domination import cheapest_cover, leaving_weights, self_loops, strong_limits
 from sleepjax.learners.graph_estimator import GraphEstimator
 from sleepjax.learners.graph_weights import GraphWeights, seen_chances
-from sleepjax.learners.weights import importance_weighted
+from sleepjax.learners.optimistic_graph import optimistic_threshold, theta_of
 from sleepjax.protocol.arrays import once, take
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.records import Needs, Obs, Problem
@@ -114,7 +106,9 @@ class OTCG(GraphEstimator):
         last, play, informed = obs.last, state.weights.play, obs.t > 2
         chances = seen_chances(play, state.graph)
         losses = jnp.where((take(state.graph, last.action) > 0) & informed, last.losses, 0)
-        theta = once(jnp.where(informed, _theta(play, chances, state.looped, state.threshold), 0))
+        theta = once(
+            jnp.where(informed & (state.switch_time == 0), theta_of(play, chances, state.looped, state.threshold), 0)
+        )
         return state.but(
             weights=state.weights.learn(losses, chances, last.awake),
             counts=state.counts + last.graph.astype(jnp.int32),
@@ -175,33 +169,11 @@ def _log_risk(size: int, horizon: int) -> float:
     return math.log(3 * size**2 * horizon**2)
 
 
-def _theta(play: Array, chances: Array, looped: Array, level: Array) -> Array:
-    return 2 / level + 2 * jnp.where(looped, importance_weighted(play, chances), 0).sum()
-
-
 def _be_optimistic(state: State, bounds: Array) -> State:
-    """Use the strongly observable thresholding of `bounds` that gives the last distribution the least theta.
-
-    Every threshold is tried up to `EXACT_ARMS`, and `GRID` of them above.
-    """
-    size, play, ceiling, loops = len(bounds), state.weights.play, strong_limits(bounds).min(), self_loops(bounds)
-
-    def attempt(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        index, level, best_theta, best_level = carry
-        theta = _theta(play, seen_chances(play, jnp.where(bounds >= level, bounds, 0)), loops >= level, level)
-        below = jnp.where(bounds < level, bounds, 0).max()
-        if size > EXACT_ARMS:
-            below = jnp.minimum(below, grid_level(bounds, ceiling / (size + 1), ceiling, index + 1))
-        return index + 1, below, *either(theta < best_theta, (theta, level), (best_theta, best_level))
-
-    def promising(carry: tuple[Array, Array, Array, Array]) -> Array:
-        index, level, best_theta, _ = carry
-        return (2 / level < best_theta) & (index < (size**2 if size <= EXACT_ARMS else GRID))
-
-    level = lax.while_loop(promising, attempt, (jnp.int32(0), ceiling, jnp.float32(jnp.inf), ceiling))[-1]
+    level = optimistic_threshold(bounds, state.weights.play)
     return state.but(
         graph=jnp.where(bounds >= level, bounds, 0),
-        looped=loops >= level,
+        looped=self_loops(bounds) >= level,
         threshold=level,
         least_threshold=jnp.minimum(state.least_threshold, level),
     )

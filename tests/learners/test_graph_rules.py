@@ -1,0 +1,115 @@
+"""Exp3.G, EdgeCatcher and OTCG round by round against plain loops, and their graph searches against brute force."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import sleepjax as sj
+from sleepjax.learners.domination import cheapest_cover, even_cover, strong_limits
+from sleepjax.learners.independence import least_independence
+from sleepjax.protocol.keys import as_key
+from sleepjax.protocol.randomness import uniform
+from tests.learners import graph_references as plain
+from tests.replay import watch
+
+MEANS, HORIZON = [0.8, 0.3, 0.5, 0.6], 1200
+GRAPHS = {
+    "strong": [[0.7, 0.5, 0, 0.1], [0, 0.4, 0.6, 0], [0.05, 0, 0.9, 0], [0, 0.3, 0, 0.5]],
+    "loopless": [[0, 0.8, 0.6, 0.7], [0.9, 0, 0.7, 0.6], [0.7, 0.9, 0, 0.8], [0.6, 0.7, 0.9, 0]],
+    "weak": [[0.6, 0.8, 0.5, 0.05], [0, 0, 0, 0], [0, 0.1, 0, 0], [0, 0, 0, 0.7]],
+}
+
+
+def run(learner, name):
+    graph = np.array(GRAPHS[name])
+    return graph, watch(learner, sj.Environment(sj.Bernoulli(MEANS), graph=graph), HORIZON)
+
+
+def assert_follows(rounds, expected, play_of):
+    chances = np.asarray(jax.vmap(lambda words: uniform(as_key(words)))(np.stack([one.obs.key for one in rounds])))
+    for one, wanted, chance in zip(rounds, expected, chances, strict=True):
+        assert one.state.threshold == pytest.approx(wanted["threshold"], rel=1e-5), one.t
+        assert getattr(one.state, "switch_time", 0) == wanted.get("switch_time", 0), one.t
+        if "choices" in wanted:
+            assert one.action in wanted["choices"], one.t
+        else:
+            assert np.allclose(play_of(one.state), wanted["play"], rtol=2e-3, atol=1e-6), one.t
+            ends = np.r_[0, np.cumsum(wanted["play"])]
+            assert ends[one.action] - 1e-4 <= chance <= ends[one.action + 1] + 1e-4, one.t
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_exp3g_follows_the_published_rule(name):
+    graph, rounds = run(sj.Exp3G(constants="theory"), name)
+    assert_follows(rounds, plain.exp3g(rounds, graph, HORIZON), lambda state: state.weights.play)
+
+
+@pytest.mark.parametrize(("name", "block"), [("strong", 0.1), ("weak", 0.5)])
+def test_edge_catcher_follows_the_literal_rule_through_both_phases(name, block):
+    constants = sj.EdgeCatcherConstants.theory(keep=0.6, strong_cost=0.1, weak_cost=0.4, block=block)
+    _, rounds = run(sj.EdgeCatcher(constants=constants, check_every=1), name)
+    last = rounds[-1].state
+    assert 100 < last.switch_time < 500
+    assert last.plan.dominating.any() == (name == "weak")
+    assert_follows(rounds, plain.edge_catcher(rounds, HORIZON, constants), lambda state: state.reduction.state[0].play)
+
+
+@pytest.mark.parametrize("name", ["strong", "weak"])
+def test_otcg_follows_the_literal_rule_and_commits_only_if_it_must(name):
+    constants = sj.OTCGConstants.theory(confidence=0.1, keep=2, commit_cost=0.5, paid_cost=0.002)
+    _, rounds = run(sj.OTCG(constants=constants, check_every=1), name)
+    switch = rounds[-1].state.switch_time
+    assert 100 < switch < 900 if name == "weak" else switch == 0
+    assert_follows(rounds, plain.otcg(rounds, HORIZON, constants), lambda state: state.weights.play)
+
+
+@jax.jit
+@jax.vmap
+def search(graph):
+    strong, key = strong_limits(graph), jax.random.key(0)
+    cover = cheapest_cover(graph, strong, lambda delta, level: delta / level, key)
+    return least_independence(graph, strong.min(), key), cover
+
+
+def random_graphs(size, count):
+    rng = np.random.default_rng(size)
+    graphs = rng.uniform(0.1, 1, (count, size, size)) * (rng.random((count, size, size)) < 0.5)
+    graphs[:, range(size), range(size)] = rng.uniform(0.05, 0.4, (count, size))
+    return graphs.astype(np.float32)
+
+
+def test_small_graphs_get_their_exact_parameters():
+    graphs = random_graphs(6, 20)
+    independence, cover = jax.device_get(search(graphs))
+    assert np.isfinite(cover.cost).sum() > 10
+    for index, graph in enumerate(graphs):
+        assert independence.alpha[index] / independence.level[index] == pytest.approx(
+            plain.best_rate(graph, 1, np.inf)[0] ** 2, rel=1e-5
+        )
+        assert cover.cost[index] == pytest.approx(plain.best_rate(graph, np.inf, 1)[0] ** 3, rel=1e-5)
+
+
+def test_large_graphs_get_close_upper_bounds():
+    graphs = random_graphs(20, 5)
+    for graph, alpha, level, _, weak_level, members in zip(graphs, *jax.tree.leaves(search(graphs)), strict=True):
+        edges, weak_edges, members = graph >= float(level), graph >= float(weak_level), np.asarray(members)
+        assert (plain.kind(edges), plain.kind(weak_edges)) == ("strong", "weak")
+        exact = sj.graphs.independence_number(edges).value
+        assert exact <= alpha <= 2 * exact + 1
+        assert weak_edges[members].any(0)[plain.weak_arms(weak_edges)].all()
+        assert members.sum() <= 2 * sj.graphs.weak_domination_number(weak_edges).value
+
+
+def test_tied_dominating_sets_are_equally_likely():
+    ring = jnp.asarray(sj.graphs.to_matrix(sj.graphs.Ring(self_loops=False), num_arms=6), jnp.float32)
+    cover = jax.jit(jax.vmap(lambda key: cheapest_cover(ring, jnp.zeros(6), lambda delta, _: delta, key).members))
+    assert np.allclose(cover(jax.random.split(jax.random.key(0), 2000)).mean(0), 4 / 6, atol=0.04)
+
+
+@pytest.mark.parametrize("size", [6, 18])
+def test_exploration_is_shared_between_equal_revealers(size):
+    edges = np.zeros((size, size), bool)
+    edges[[1, 4]] = True
+    edges[2, :3] = True
+    assert np.allclose(jax.jit(even_cover)(edges, np.ones(size, bool)), np.isin(range(size), [1, 4]) / 2, atol=1e-3)
