@@ -140,9 +140,9 @@ def _problems(learner: Any, instance: Any, horizon: int) -> list[str]:
     try:
         problems += impurities(learner, *jax.eval_shape(first_round, learner, instance))
         transform = "vmap"
-        play = jax.vmap(functools.partial(_play, horizon=horizon), (0, None, 0))
+        batched: Any = jax.vmap(functools.partial(_play, horizon=horizon), (0, None, 0))
         copies = jax.tree.map(lambda leaf: np.stack([leaf] * RUNS), learner)  # as when its settings are swept
-        play = jax.jit(play, compiler_options=_QUICKLY if jax.default_backend() == "cpu" else None)
+        play = jax.jit(batched, compiler_options=_QUICKLY if jax.default_backend() == "cpu" else None)
         first, again = (jax.device_get(play(copies, instance, np.arange(RUNS))) for _ in range(2))
     except InputError as error:
         return [*problems, str(error)]

@@ -16,6 +16,7 @@ from sleepjax.graphs.base import check_matrix, to_matrix
 from sleepjax.protocol.records import ExpertLayout, Feedback, Needs, Problem
 
 DEFAULT_PATTERNS = 1024
+_feedback: Any = Feedback  # filled with NumPy arrays, which jit takes as they are
 
 
 class Shown(NamedTuple):
@@ -93,7 +94,7 @@ class ArmRounds:
             if (extra := seen & (chances[action] == 0)).any():
                 raise InputError(f"By the graph, arm {action} does not reveal arm {extra.argmax()}.")
         own = np.bool_(action >= 0 and seen[action])
-        return Feedback(np.int32(action), shown.awake, seen, values, own, values[action] * own, shown.region, graph)
+        return _feedback(np.int32(action), shown.awake, seen, values, own, values[action] * own, shown.region, graph)
 
     def _realised(self, graph: Any, when: str, method: str, required: bool = True) -> np.ndarray | None:
         """The round's graph, if the learner is shown it at this moment."""
@@ -179,7 +180,7 @@ class ExpertRounds:
         errors = (values * wanted)[None, :] if self.layout.members > 1 else (values * wanted * accepts)[:, None]
         seen = self._by_arm(np.where(accepts, labelled, not self.sleeping)[:, None], True)
         by_arm = self._by_arm(np.where(accepts[:, None], errors, self.cost), self.cost)
-        return Feedback(
+        return _feedback(
             action=np.int32(action),
             awake=shown.awake,
             seen=seen,
@@ -218,16 +219,16 @@ def _mask(name: str, chosen: Any, size: int) -> np.ndarray:
 
 def _losses(kind: str, losses: Any, wanted: np.ndarray, bounded: bool) -> tuple[np.ndarray, np.ndarray]:
     """Which losses are given, and their values with 0 for the rest. Of a vector only the `wanted` ones are read."""
-    size, limits = len(wanted), (0, 1) if bounded else (-LARGEST_LOSS, LARGEST_LOSS)
+    size, (low, high) = len(wanted), (0, 1) if bounded else (-LARGEST_LOSS, LARGEST_LOSS)
     given, values = np.zeros(size, bool), np.zeros(size, np.float32)
     if isinstance(losses, Mapping):
         for name, loss in losses.items():
             index = check_count(f"The {kind} in observe", name, 0, size - 1)
-            given[index], values[index] = True, check_numbers(f"The loss of {kind} {index}", loss, *limits, ndim=0)
+            given[index], values[index] = True, check_numbers(f"The loss of {kind} {index}", loss, low, high, ndim=0)
     elif losses is not None:
         if np.shape(losses) != (size,):
             raise InputError(f"observe needs a loss for each of {size} {kind}s, or a dict, not {losses!r:.60}.")
-        given[:], values[:] = wanted, check_numbers("The losses", np.where(wanted, losses, 0), *limits)
+        given[:], values[:] = wanted, check_numbers("The losses", np.where(wanted, losses, 0), low, high)
     return given, values
 
 
