@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 import sleepjax as sj
 from sleepjax.cli.flags import Drawing, Output, Reading, Several, Whole
-from sleepjax.cli.messages import naming_flags
+from sleepjax.cli.messages import naming_flags, say
 
 if TYPE_CHECKING:
     from sleepjax.experiments.experiment import Experiment
@@ -23,7 +23,7 @@ def demo(*, output: Output | None = None) -> None:
 
     digits = sj.load_dataset("digits", quiet=True)
     data = sj.Dataset(digits.features, digits.labels >= 5, name="Handwritten digits: 5 to 9 against 0 to 4")
-    print(f"{data.name}, on {len(data):,} images. Experts: 100 random hyperplanes x 21 rings.")
+    say(f"{data.name}, on {len(data):,} images. Experts: 100 random hyperplanes x 21 rings.")
     env = sj.Abstention(data, sj.over("cost", COSTS), sj.experts.Hyperplanes(100, rings=21))
     carry_out(_abstention(env, LEARNERS, horizon=10_000, draws=5, seeds=5), "demo", output or Output())
 
@@ -102,7 +102,7 @@ def plot(
     from sleepjax.cli.views import select
 
     loaded = select(sj.load(result), sel)
-    print(f"{result}: simulated on {loaded.attrs.get('device', 'an unknown device')}.")
+    say(f"{result}: simulated on {loaded.attrs.get('device', 'an unknown device')}.")
     report(loaded, result, (drawing or Drawing()).given(), overwrite, figure=out)
 
 
@@ -120,7 +120,7 @@ def merge(results: list[Path], /, *, out: Path, overwrite: Switch = False) -> No
     out = check_result_path(out)
     whole = sj.merge(results)
     save_result(whole, out, overwrite)
-    print(f"Merged {len(results)} shards, simulated on {whole.attrs.get('device', 'unknown devices')}.")
+    say(f"Merged {len(results)} shards, simulated on {whole.attrs.get('device', 'unknown devices')}.")
     report(whole, out, {}, overwrite, is_new=True)
 
 

@@ -26,6 +26,12 @@ def note(text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
 
+def say(text: str) -> None:
+    """Write a line of status. A closed pipe does not stop the work that follows."""
+    with contextlib.suppress(BrokenPipeError):
+        print(text, flush=True)
+
+
 def with_flags(message: str, keywords: Iterable[str] = ()) -> str:
     """`message` with Python's `keywords` written as flags.
 

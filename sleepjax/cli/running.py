@@ -8,7 +8,7 @@ import xarray as xr
 
 from sleepjax.cli.destinations import check_result_path, numbered
 from sleepjax.cli.flags import Output
-from sleepjax.cli.messages import note
+from sleepjax.cli.messages import note, say
 from sleepjax.cli.reporting import print_summary, report
 from sleepjax.engine.machine import device_name
 from sleepjax.engine.provenance import LEFT_ALONE
@@ -27,14 +27,14 @@ def carry_out(experiment: Experiment, name: str, output: Output) -> None:
     default = whole.with_stem("{}-shard-{}-of-{}".format(whole.stem, *shard)) if shard else whole
     path = check_result_path(output.out or default)
     overwrite = output.overwrite or experiment.arguments.get("overwrite", False)
-    print(f"Running on {device_name()}.", flush=True)
+    say(f"Running on {device_name()}.")
     started = time.time()
     if output.out or own or shard or overwrite:
         result = experiment.run(out=path, shard=shard, overwrite=overwrite)
     else:
         result, path = _run_at_free_name(experiment, path)
     is_old = path.stat().st_mtime < started - 1
-    print(f"{path} already holds this result." if is_old else f"Finished in {time.time() - started:.1f} s.")
+    say(f"{path} already holds this result." if is_old else f"Finished in {time.time() - started:.1f} s.")
     if shard:
         print_summary(result)
         print(f"Result: {path}\nThis is one of {shard[1]} shards. sleepjax merge joins them and draws the figure.")

@@ -14,9 +14,13 @@ COMMAND = [sys.executable, "-m", "sleepjax"]
 ROOT = {"PYTHONPATH": str(Path(sj.__file__).parents[1])}
 
 
-def start(*tokens, stdout=subprocess.PIPE, **variables):
+def start(*tokens, **variables):
     env = os.environ | ROOT | variables
-    return subprocess.Popen([*COMMAND, *tokens], stdout=stdout, stderr=subprocess.PIPE, text=True, env=env)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would pass on "ignore".
+    try:
+        return subprocess.Popen([*COMMAND, *tokens], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=env)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def test_help_and_version_import_nothing_slow():
