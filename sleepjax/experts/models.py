@@ -32,7 +32,8 @@ class FromModels(Thresholded):
         models: a list, or a dict by name, of fitted scikit-learn estimators, which are copied, or of functions from
             rows x d raw features to scores, as `FromScores` takes them.
         thresholds: the values of gamma.
-        quantiles: in their place, the shares of rows on which each model's experts abstain; by default 0, 0.2, ... 0.8.
+        quantiles: in their place, the shares of rows on which each model's experts abstain. By default these are
+            0, 0.1, 0.25, 0.5 and 0.75.
         kind: whether scores are "margins" or "probabilities". By default, probabilities wherever they can be.
         classes: the labels that the models' classes or columns stand for, in their order, if that is not evident.
         rows_per_region: the fewest rows in a region, or "exact" to make each awake set a region. By default up to 12

@@ -18,7 +18,7 @@ from sleepjax.protocol.axes import find_axes
 
 MAX_EXPERTS = 5_000
 MAX_ENTRIES = 2**28  # rows x experts
-QUANTILES = (0.0, 0.2, 0.4, 0.6, 0.8)
+QUANTILES = (0.0, 0.1, 0.25, 0.5, 0.75)  # closer together where the errors are
 
 
 class Predictor(NamedTuple):

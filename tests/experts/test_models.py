@@ -1,0 +1,164 @@
+import json
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.linear_model import BayesianRidge, LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import sleepjax as sj
+from sleepjax.engine.provenance import describe
+
+FromModels = sj.experts.FromModels
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(400, 3)) * [1, 10, 100]
+SIGNAL = X[:, 0] + X[:, 1] / 10 + RNG.normal(size=400) * 0.6
+TWO, THREE = (SIGNAL > 0).astype(int), np.digitize(SIGNAL, [-0.7, 0.7])
+
+
+def table_of(data, models, **options):
+    return sj.Abstention(data, 0.2, FromModels(models, **options)).table()
+
+
+def accepts_of(table):
+    return table.accepts[table.pattern]
+
+
+@pytest.mark.parametrize("labels", [[0, 1], [1, 2], [-1, 1], ["ham", "spam"], [True, False], [7.5, 2.5]])
+@pytest.mark.parametrize("positive", [None, 0, 1])
+@pytest.mark.parametrize("fitted_on", ["labels", "targets", "signs", "booleans"])
+def test_two_classes_are_aligned_or_refused(labels, positive, fitted_on):
+    data = sj.Dataset(X, np.array(labels)[TWO], positive=None if positive is None else labels[positive])
+    y = {"labels": data.labels, "targets": data.targets, "signs": 2 * data.targets - 1, "booleans": data.targets == 1}
+    y = y[fitted_on].astype(str) if y[fitted_on].dtype.kind == "f" else y[fitted_on]
+    model = GaussianNB().fit(X, y)
+    options = {}
+    if (
+        y.dtype.kind != "U"
+        and (y == np.array(labels)[1 - TWO]).all()
+        and (y.dtype != bool or data.labels.dtype == bool)
+    ):
+        options = {"classes": data.classes}  # The model's classes spell the labels, and mean the opposite.
+        with pytest.raises(sj.InputError, match="classes="):
+            table_of(data, [model])
+    table = table_of(data, [model], thresholds=[0.5], **options)
+    assert np.array_equal(table.errors[:, 0], model.predict(X) != y)
+    assert np.array_equal(accepts_of(table)[:, 0], np.abs(2 * model.predict_proba(X)[:, 1] - 1) > 0.5)
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2], [3, 1, 2], ["c", "a", "b"]])
+@pytest.mark.parametrize("positive", [0, 1, 2])
+def test_one_class_against_the_rest(labels, positive):
+    data = sj.Dataset(X, np.array(labels)[THREE], positive=labels[positive])
+    codes = np.unique(data.labels, return_inverse=True)[1]
+    many, coded, two = (GaussianNB().fit(X, y) for y in (data.labels, codes, data.targets))
+    table = table_of(data, [many, coded, two], thresholds=0.3)
+    wrong = (many.predict(X) == data.positive) != data.targets
+    assert np.array_equal(table.errors.T, [wrong, wrong, two.predict(X) != data.targets])
+    chance = many.predict_proba(X)[:, list(many.classes_).index(data.positive)]
+    assert np.array_equal(accepts_of(table)[:, 0], np.abs(2 * chance - 1) > 0.3)
+
+
+def test_multiclass_margins_and_classes_that_one_side_lacks():
+    labels = np.array(["x", "y", "z"])[THREE]
+    full, partial = RidgeClassifier().fit(X, labels), RidgeClassifier().fit(X[THREE > 0], labels[THREE > 0])
+    table = table_of(sj.Dataset(X, labels), [full, partial], thresholds=0.4)
+    assert np.array_equal(table.errors.T, [full.predict(X) != labels, partial.predict(X) != labels])
+    ranked = np.sort(full.decision_function(X), axis=1)
+    gaps = [ranked[:, 2] - ranked[:, 1], np.abs(partial.decision_function(X))]
+    assert np.array_equal(accepts_of(table).T, np.array(gaps) > 0.4)
+    table = table_of(sj.Dataset(X[THREE > 0], labels[THREE > 0]), [full])
+    assert np.array_equal(table.errors[:, 0], (full.predict(X) != labels)[THREE > 0])
+
+
+def test_classes_that_cannot_be_matched_are_refused():
+    data = sj.Dataset(X, np.array(["x", "y", "z"])[THREE])
+    with pytest.raises(sj.InputError, match=r"'p', 'q', 'r'.*do not match.*'x', 'y', 'z'"):
+        table_of(data, [GaussianNB().fit(X, np.array(["p", "q", "r"])[THREE])])
+    shuffled = GaussianNB().fit(X, (THREE + 1) % 3)
+    with pytest.raises(sj.InputError, match="in another order"):
+        table_of(data, [shuffled])
+    errors = table_of(data, [shuffled], classes=["z", "x", "y"]).errors[:, 0]
+    assert np.array_equal(errors, shuffled.predict(X) != (THREE + 1) % 3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_pipelines_get_their_columns_by_name():
+    frame = pd.DataFrame(X, columns=["a", "b", "c"]).assign(colour=np.array(["red", "green", "blue"])[THREE])
+    encode = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["colour"]), (StandardScaler(), ["c"]))
+    models = [make_pipeline(encode, LogisticRegression()).fit(frame, TWO), GaussianNB().fit(frame[["c", "a"]], TWO)]
+    table = table_of(sj.load_dataset(frame.assign(label=TWO), quiet=True), models)
+    assert np.array_equal(table.errors.T, [model.predict(frame[model.feature_names_in_]) != TWO for model in models])
+    with pytest.raises(sj.InputError, match="column 'c'"):
+        table_of(sj.Dataset(frame[["a", "b"]], TWO), models[1])
+
+
+def test_functions_get_raw_features():
+    weights = jnp.array([1.0, 0.1, 0.0])
+    functions = [jax.jit(lambda x: x @ weights), lambda x: jax.nn.sigmoid(x @ weights), lambda x: x @ weights > 0]
+    table, margin = table_of(sj.Dataset(X, TWO), functions, thresholds=0.5), X[:, 0] + X[:, 1] / 10
+    assert np.array_equal(table.errors.T, [(margin > 0) != TWO] * 3)
+    assert np.array_equal(accepts_of(table).T, np.abs([margin, np.tanh(margin / 2), np.ones(400)]) > 0.5)
+
+
+def test_regressors_abstain_where_their_spread_is_widest():
+    forest = make_pipeline(StandardScaler(), RandomForestRegressor(5, random_state=0))
+    models = [model.fit(X, SIGNAL) for model in (forest, BayesianRidge(), LinearRegression())]
+    env = sj.Abstention(sj.Dataset(X, SIGNAL), 0.2, FromModels(models, quantiles=0.25), scale=2)
+    predictions = np.array([model.predict(X) for model in models])
+    np.testing.assert_allclose(env.table().errors.T, np.minimum(np.abs(predictions - SIGNAL) / 2, 1), atol=1e-6)
+    trees = [tree.predict(forest[0].transform(X)) for tree in forest[1].estimators_]
+    spreads = np.array([np.std(trees, axis=0), models[1].predict(X, return_std=True)[1], predictions.std(0)])
+    assert np.array_equal(accepts_of(env.table()).T, spreads < np.quantile(spreads, 0.75, axis=1, keepdims=True))
+
+
+def test_tables_are_never_stale():
+    data, model, weights = sj.Dataset(X, TWO), GaussianNB().fit(X, TWO), np.array([1.0, 0.1, 0])
+    before, experts = model.predict(X), FromModels([model, lambda x: x @ weights])
+    env = sj.Abstention(data, 0.2, experts)
+    first = env.table()
+    assert sj.Abstention(data, 0.4, experts).table() is first
+    assert sj.Abstention(data, 0.2, experts, loss="brier").table() is not first
+    model.fit(X, 1 - TWO)
+    weights *= -1
+    assert np.array_equal(env.table().errors.T, [before != TWO, 1 - first.errors[:, 1]])
+    assert np.array_equal(table_of(data, [model]).errors[:, 0], before == TWO)
+
+
+def test_saved_settings_tell_models_apart():
+    def saved(model):
+        return json.dumps(describe(FromModels([model], [0.1])))
+
+    def search(y):
+        return GridSearchCV(RandomForestClassifier(2, random_state=0), {"max_depth": [2]}, cv=2).fit(X, y)
+
+    def linear(weights):
+        return jax.jit(lambda x: x @ weights)
+
+    assert saved(search(TWO)) == saved(search(TWO)) != saved(search(1 - TWO))
+    assert saved(linear(jnp.ones(3))) == saved(linear(jnp.ones(3))) != saved(linear(jnp.zeros(3)))
+
+
+@pytest.mark.parametrize(
+    ("models", "message"),
+    [
+        ([], "empty"),
+        ([GaussianNB()], "not fitted"),
+        (["forest"], "fitted estimator or a function"),
+        ([GaussianNB().fit(X[:, :2], TWO)], "fitted on 2 features"),
+        ([LinearRegression().fit(X, TWO)], "not a classifier"),
+        ([lambda x: x[0]], "jax.vmap"),
+        ([lambda x: x[:, 0] * np.nan], "NaN"),
+        ([lambda x: x], "scores 3 classes"),
+    ],
+)
+def test_bad_models_are_named(models, message):
+    with pytest.raises(sj.InputError, match=message):
+        table_of(sj.Dataset(X, TWO), models)
