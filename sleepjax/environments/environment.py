@@ -13,7 +13,7 @@ from sleepjax.environments.availability import Availability, AwakeSets, Everyone
 from sleepjax.environments.bandit_game import COMPARATORS, BanditInstance
 from sleepjax.environments.base import Drawable
 from sleepjax.environments.edges import GraphProcess
-from sleepjax.environments.losses import Losses, Table
+from sleepjax.environments.losses import Bernoulli, Gaussian, Losses, Table
 from sleepjax.errors import InputError, check_choice
 from sleepjax.graphs.base import Family, as_family, check_matrix
 from sleepjax.protocol.keys import draw_rng, key_words
@@ -144,12 +144,16 @@ class Environment(Drawable):
 
     def _best_means(self, losses: Losses) -> np.ndarray | None:
         """Each region's lowest awake mean, where it can be worked out beforehand."""
-        means, who = getattr(losses, "means", None), self._availability
-        if not losses.stationary or not isinstance(means, np.ndarray) or not isinstance(who, Everyone | Listed):
+        # In other losses, a field called `means` need not be what `expected` returns.
+        means = getattr(losses, "means", None) if type(losses) in (Bernoulli, Gaussian) else None
+        who = self._availability
+        if not isinstance(means, np.ndarray) or not isinstance(who, Everyone | Listed):
             return None
         return np.where(who.masks if isinstance(who, Listed) else True, np.atleast_2d(means), np.float32(np.inf)).min(1)
 
 
 def _is_whole_graph(item: Any) -> bool:
     """Whether an item of a list is a graph, rather than a row of a matrix."""
+    if isinstance(item, list | tuple):
+        return any(map(np.iterable, item))
     return item is None or isinstance(item, Family) or hasattr(item, "nodes") or np.ndim(item) == 2

@@ -17,7 +17,7 @@ class Optimistic(Learner):
     beta: float = 5.0
 
     def check(self) -> None:
-        check_numbers("beta", self.beta, low=0)
+        check_numbers("beta", self.beta, low=0, ndim=0)
 
     def choose(self, tally: Tally, obs: Obs) -> Array:
         """The awake arm with the lowest bound."""
