@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,21 +19,14 @@ from jax.extend.core import Literal
 
 from sleepjax.engine.jaxprs import dependent_outputs, live_equations
 from sleepjax.engine.reductions import REDUCTIONS, by_slices
+from sleepjax.engine.runs_last import RULES, Value
 
-_ELEMENTWISE = frozenset(
-    "add sub mul div rem pow max min and or xor eq ne lt le gt ge select_n clamp "  # noqa: SIM905
-    "shift_left shift_right_logical shift_right_arithmetic".split()
-)
+_INDEXING = ("dynamic_slice", "gather", "scatter", "scatter-add")
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
 
 
 class PlainVmap(RuntimeWarning):
     """This JAX is not understood here. Results are right all the same."""
-
-
-class _Value(NamedTuple):
-    array: Any
-    axis: int | None  # where the runs are: 0, -1, or None if all runs share the value
 
 
 @dataclass(frozen=True)
@@ -62,7 +55,7 @@ class Lanes:
         def mapped(*args: Any) -> Any:
             leaves, tree = jax.tree.flatten(args)
             axes = tree.flatten_up_to(in_axes)
-            values = [_Value(*pair) for pair in zip(leaves, axes, strict=True)]
+            values = [Value(*pair) for pair in zip(leaves, axes, strict=True)]
             one_run = tree.unflatten(map(_one_run, values))
             jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*one_run)
             try:
@@ -74,30 +67,30 @@ class Lanes:
 
         return mapped
 
-    def _placed(self, value: _Value) -> _Value:
+    def _placed(self, value: Value) -> Value:
         """`value` with its runs where its shape says, repeated for each run if it was shared."""
         axis = self.axis(_one_run(value).shape)
         if value.axis == axis:
             return value
-        return _Value(jax.vmap(lambda x: x, value.axis, axis, axis_size=self.width)(value.array), axis)
+        return Value(jax.vmap(lambda x: x, value.axis, axis, axis_size=self.width)(value.array), axis)
 
-    def _spread(self, closed: Any, values: Sequence[_Value]) -> list[Any]:
+    def _spread(self, closed: Any, values: Sequence[Value]) -> list[Any]:
         return [self._placed(value).array for value in self._evaluate(closed, values)]
 
-    def _evaluate(self, closed: Any, values: Sequence[_Value]) -> list[_Value]:
+    def _evaluate(self, closed: Any, values: Sequence[Value]) -> list[Value]:
         jaxpr = closed.jaxpr
-        known = {var: _Value(const, None) for var, const in zip(jaxpr.constvars, closed.consts, strict=True)}
+        known = {var: Value(const, None) for var, const in zip(jaxpr.constvars, closed.consts, strict=True)}
         for var, value in zip(jaxpr.invars, values, strict=True):
             known[var] = value if value.axis is None else self._placed(value)
 
-        def read(var: Any) -> _Value:
-            return _Value(var.val, None) if isinstance(var, Literal) else known[var]
+        def read(var: Any) -> Value:
+            return Value(var.val, None) if isinstance(var, Literal) else known[var]
 
         for equation in live_equations(jaxpr):
             known.update(zip(equation.outvars, self._apply(equation, list(map(read, equation.invars))), strict=True))
         return list(map(read, jaxpr.outvars))
 
-    def _apply(self, equation: Any, inputs: list[_Value]) -> list[_Value]:
+    def _apply(self, equation: Any, inputs: list[Value]) -> list[Value]:
         primitive, params = equation.primitive, equation.params
         if primitive.name in _CALLS:
             return self._evaluate(params[_CALLS[primitive.name]], inputs)
@@ -107,7 +100,7 @@ class Lanes:
             return list(outputs) if primitive.multiple_results else [outputs]
 
         if all(value.axis is None for value in inputs):
-            return [_Value(output, None) for output in bind(*(value.array for value in inputs))]
+            return [Value(output, None) for output in bind(*(value.array for value in inputs))]
         if primitive.name == "while":
             return self._while(inputs, **params)
         if primitive.name == "scan":
@@ -120,38 +113,27 @@ class Lanes:
             array, axis = inputs[0]
             reduced = [one + (axis == 0) for one in params["axes"]]
             array = by_slices(primitive.name, array, reduced, equation.outvars[0].aval.dtype)
-            return [self._placed(_Value(array, axis))]
+            return [self._placed(Value(array, axis))]
         else:
-            outputs = self._runs_last(equation, inputs, bind) if set(axes) == {-1} else None
-        if outputs is None:
-            outputs = jax.vmap(bind, [value.axis for value in inputs], axes)(*(value.array for value in inputs))
-        return [_Value(*pair) for pair in zip(outputs, axes, strict=True)]
+            outputs = self._by_rule(equation, inputs) or self._by_vmap(bind, inputs, axes, primitive.name in _INDEXING)
+        return [Value(*pair) for pair in zip(outputs, axes, strict=True)]
 
-    def _runs_last(self, equation: Any, inputs: list[_Value], bind: Callable[..., Any]) -> list[Any] | None:
-        """The operations for which `jax.vmap` would move the runs to the front."""
-        name, params = equation.primitive.name, equation.params
-        shape = (*equation.outvars[0].aval.shape, self.width)
-        if any(self.axis(var.aval.shape) == 0 for var in equation.invars):
+    def _by_rule(self, equation: Any, inputs: list[Value]) -> list[Any] | None:
+        rule = RULES.get(equation.primitive.name)
+        if rule is None or any(self.axis(var.aval.shape) == 0 for var in (*equation.invars, *equation.outvars)):
             return None
-        if name in _ELEMENTWISE:
-            return bind(*(jnp.broadcast_to(self._placed(value).array, shape) for value in inputs))
-        if name == "broadcast_in_dim":
-            return [lax.broadcast_in_dim(inputs[0].array, shape, (*params["broadcast_dimensions"], len(shape) - 1))]
-        if name == "reshape" and params["dimensions"] is None:
-            return [inputs[0].array.reshape(shape)]
-        if name == "pad" and inputs[1].axis is None:
-            return [lax.pad(inputs[0].array, inputs[1].array, (*params["padding_config"], (0, 0, 0)))]
-        if name in ("scatter", "scatter-add") and _changes_one_row(equation):
-            array, index, row = (self._placed(value).array for value in inputs)
-            places = index * row.size + jnp.arange(row.size, dtype=index.dtype).reshape(-1, self.width)
-            entries = array.ravel().at[places.ravel()]
-            change = entries.set if name == "scatter" else entries.add
-            return [change(row.ravel(), mode="drop", wrap_negative_indices=False, unique_indices=True).reshape(shape)]
-        if name == "concatenate":
-            return [lax.concatenate([self._placed(value).array for value in inputs], params["dimension"])]
-        return None
+        output = rule(equation, inputs, lambda value: self._placed(value).array)
+        return None if output is None else [output]
 
-    def _carried(self, body: Any, before: list[_Value], carry: list[_Value], after: list[_Value]) -> list[_Value]:
+    def _by_vmap(self, bind: Callable[..., Any], inputs: list[Value], axes: list[int], indexing: bool) -> list[Any]:
+        def apart(array: Any, axis: int | None) -> Any:
+            """Indexing transposes, and arithmetic that is fused with a transposition is not vectorised."""
+            return lax.optimization_barrier(array) if indexing and self.on_cpu and axis and array.ndim > 1 else array
+
+        outputs = jax.vmap(bind, [value.axis for value in inputs], axes)(*(apart(*value) for value in inputs))
+        return list(map(apart, outputs, axes))
+
+    def _carried(self, body: Any, before: list[Value], carry: list[Value], after: list[Value]) -> list[Value]:
         """A loop's first carry, with a value for each run in the parts that will come to differ between runs."""
         while True:
             differs = dependent_outputs(body.jaxpr, [value.axis is not None for value in before + carry + after])
@@ -159,11 +141,11 @@ class Lanes:
                 return carry
             carry = [self._placed(value) if flag else value for value, flag in zip(carry, differs, strict=False)]
 
-    def _like(self, values: Sequence[_Value], models: Sequence[_Value]) -> list[Any]:
+    def _like(self, values: Sequence[Value], models: Sequence[Value]) -> list[Any]:
         pairs = zip(values, models, strict=True)
         return [value.array if model.axis is None else self._placed(value).array for value, model in pairs]
 
-    def _scan(self, inputs: list[_Value], params: dict[str, Any]) -> list[_Value]:
+    def _scan(self, inputs: list[Value], params: dict[str, Any]) -> list[Value]:
         body, (num_consts, num_carry) = params["jaxpr"], _scan_split(params)
         consts, carry, steps = inputs[:num_consts], inputs[num_consts:][:num_carry], inputs[num_consts:][num_carry:]
         carry = self._carried(body, consts, carry, steps)
@@ -177,14 +159,14 @@ class Lanes:
         options = {name: params[name] for name in ("length", "reverse", "unroll")}
         last, stacks = lax.scan(step, self._like(carry, carry), slices, **options)
         stacked = [
-            _Value(stack, -1) if axis else _Value(jnp.moveaxis(stack, 1, 0), 0)
+            Value(stack, -1) if axis else Value(jnp.moveaxis(stack, 1, 0), 0)
             for stack, axis in zip(stacks, axes, strict=True)
         ]
         return _with_axes(last, carry) + [self._placed(value) for value in stacked]
 
     def _while(
-        self, inputs: list[_Value], cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts: int, body_nconsts: int
-    ) -> list[_Value]:
+        self, inputs: list[Value], cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts: int, body_nconsts: int
+    ) -> list[Value]:
         """A loop that goes on until every run is done, and holds still the runs that are."""
         tested, consts = inputs[:cond_nconsts], inputs[cond_nconsts:][:body_nconsts]
         carry = self._carried(body_jaxpr, consts, inputs[cond_nconsts + body_nconsts :], [])
@@ -195,10 +177,12 @@ class Lanes:
             return self._evaluate(cond_jaxpr, tested + _with_axes(arrays, carry))[0].array
 
         def body(arrays: list[Any]) -> list[Any]:
-            new = self._like(self._evaluate(body_jaxpr, consts + _with_axes(arrays, carry)), carry)
             if not uneven:
-                return new
-            mask = jnp.broadcast_to(going(arrays), self.width)
+                return self._like(self._evaluate(body_jaxpr, consts + _with_axes(arrays, carry)), carry)
+            # Such a loop often has no turns at all. Tied to the mask, its work cannot be hoisted out of it.
+            mask, tied = lax.optimization_barrier((going(arrays), [value.array for value in consts]))
+            new = self._like(self._evaluate(body_jaxpr, _with_axes(tied, consts) + _with_axes(arrays, carry)), carry)
+            mask = jnp.broadcast_to(mask, self.width)
             return [
                 lax.select(lax.broadcast_in_dim(mask, after.shape, [(value.axis or 0) % after.ndim]), after, before)
                 for after, before, value in zip(new, arrays, carry, strict=True)
@@ -207,15 +191,8 @@ class Lanes:
         return _with_axes(lax.while_loop(lambda arrays: jnp.any(going(arrays)), body, self._like(carry, carry)), carry)
 
 
-def _with_axes(arrays: Sequence[Any], models: Sequence[_Value]) -> list[_Value]:
-    return [_Value(array, model.axis) for array, model in zip(arrays, models, strict=True)]
-
-
-def _changes_one_row(scatter: Any) -> bool:
-    array, index, row = (var.aval.shape for var in scatter.invars)
-    first_axis = scatter.params["dimension_numbers"].scatter_dims_to_operand_dims == (0,)
-    drops = scatter.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
-    return first_axis and drops and index == (1,) and row == array[1:]
+def _with_axes(arrays: Sequence[Any], models: Sequence[Value]) -> list[Value]:
+    return [Value(array, model.axis) for array, model in zip(arrays, models, strict=True)]
 
 
 def _scan_split(params: dict[str, Any]) -> tuple[int, int]:
@@ -226,7 +203,7 @@ def _scan_split(params: dict[str, Any]) -> tuple[int, int]:
     return len(consts), len(carry)
 
 
-def _one_run(value: _Value) -> jax.ShapeDtypeStruct:
+def _one_run(value: Value) -> jax.ShapeDtypeStruct:
     kind = jax.typeof(value.array)
     shape = {None: kind.shape, 0: kind.shape[1:], -1: kind.shape[:-1]}[value.axis]
     return jax.ShapeDtypeStruct(shape, kind.dtype, weak_type=kind.weak_type)

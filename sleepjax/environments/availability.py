@@ -1,6 +1,7 @@
 """Who is awake in each round, and which region that is."""
 
 import dataclasses
+from collections.abc import Mapping, Set
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from sleepjax.protocol.arrays import arms, take
 from sleepjax.protocol.axes import Settings
 from sleepjax.protocol.game import Clock
 from sleepjax.protocol.pytrees import pytree, static
-from sleepjax.protocol.randomness import bernoulli, uniform
+from sleepjax.protocol.randomness import coins, uniform
 
 MAX_LISTED_ARMS = 12  # independent availability has 2^K awake sets
 
@@ -30,7 +31,9 @@ class AwakeSets(Settings):
     probabilities: Any = None
 
     def check(self) -> None:
-        if not hasattr(self.sets, "__len__") or not len(self.sets) or not all(np.iterable(one) for one in self.sets):
+        # A set has no order to number the regions by, and a dict's values would be ignored.
+        ordered = hasattr(self.sets, "__len__") and not isinstance(self.sets, Mapping | Set)
+        if not ordered or not len(self.sets) or not all(np.iterable(one) for one in self.sets):
             raise InputError(f"AwakeSets takes a list of sets of arms, not {self.sets!r:.80}.")
         if self.probabilities is not None:
             chances = check_numbers("The awake sets' probabilities", self.probabilities, 0, 1, ndim=1)
@@ -41,6 +44,9 @@ class AwakeSets(Settings):
 
     def masks(self, num_arms: int) -> np.ndarray:
         """A boolean row for each set."""
+        for number, one in enumerate(self.sets):
+            if any(map(np.iterable, one)):
+                raise InputError(f"The arms of awake set {number} must be numbers, not {one!r:.80}.")
         rows = [np.asarray(list(one)) for one in self.sets]
         zeros_and_ones = all(len(row) == num_arms and np.isin(row, (0, 1)).all() for row in rows)
         # Two arms allow [0, 1] to be a list of arms; no other rows of 0 and 1 could be distinct sets.
@@ -87,7 +93,7 @@ class Independent:
         return 2 ** len(self.chances) if len(self.chances) <= MAX_LISTED_ARMS else None
 
     def draw(self, clock: Clock) -> Array:
-        return bernoulli(clock.awake, self.chances, arms(len(self.chances)))
+        return coins(clock.awake, self.chances)
 
     def awake(self, drawn: Array) -> Array:
         return drawn

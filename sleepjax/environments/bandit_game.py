@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sleepjax.environments.availability import MAX_LISTED_ARMS, Availability, Everyone
-from sleepjax.environments.edges import Edges, GraphProcess
+from sleepjax.environments.edges import Edges, GraphProcess, packed_rows
 from sleepjax.environments.losses import Losses
 from sleepjax.environments.region_table import RegionTable
 from sleepjax.errors import InputError
@@ -54,7 +54,7 @@ class BanditGame:
 
     def __init__(self, instance: BanditInstance, needs: Needs, horizon: int) -> None:
         self.instance, self.needs, self.who = instance, needs, instance.availability
-        listed = self.who.num_regions
+        listed, self.packed = self.who.num_regions, packed_rows(instance.graph)
         _check_pairing(instance, needs, horizon)
         self.rule = _choose_comparator(instance, horizon)
         self.comparator = COMPARATORS[self.rule]
@@ -134,7 +134,8 @@ class BanditGame:
         return self.instance.losses.sample(means, clock.losses, arms(len(means))).astype(jnp.float32)
 
     def _edges(self, deal: Deal, clock: Clock) -> Edges:
-        return Edges.of(self.instance.graph, self.problem.num_arms, clock.edges, clock.t, self.who.region(deal.who))
+        region = self.who.region(deal.who)
+        return Edges.of(self.instance.graph, self.packed, self.problem.num_arms, clock.edges, clock.t, region)
 
     def _region_shown(self, deal: Deal) -> Array | None:
         return self.who.region(deal.who) if deal.table is None else deal.table.region

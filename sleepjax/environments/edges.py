@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from sleepjax.errors import InputError
-from sleepjax.protocol.arrays import arms, take
+from sleepjax.protocol.arrays import SMALL, arms, pack, take, unpack
 from sleepjax.protocol.axes import Settings
-from sleepjax.protocol.randomness import bernoulli
+from sleepjax.protocol.randomness import coin, coins
 
 
 class GraphProcess(Settings):
@@ -24,37 +24,45 @@ class Edges(NamedTuple):
     """One round's graph. Edge (i, j) has its own random number, whichever way it is asked for."""
 
     rows: Array | None  # the chances, or None for bandit feedback
+    packed: Array | None  # from `packed_rows`
     first_row: Any  # where this round's graph starts, when each awake set has its own
     key: Array
     num_arms: int
 
     @staticmethod
-    def of(graph: Any, num_arms: int, key: Array, t: Array, region: Array | None) -> "Edges":
+    def of(graph: Any, packed: Array | None, num_arms: int, key: Array, t: Array, region: Array | None) -> "Edges":
         if isinstance(graph, GraphProcess):
             graph = jnp.asarray(graph.probabilities(jax.random.fold_in(key, 0), t))
             if graph.shape != (num_arms, num_arms):
                 raise InputError(f"The graph process gives shape {graph.shape}, but the losses have {num_arms} arms.")
         if graph is None or graph.ndim == 2:
-            return Edges(graph, 0, key, num_arms)
+            return Edges(graph, packed, 0, key, num_arms)
         assert region is not None
-        return Edges(graph.reshape(-1, num_arms), region * num_arms, key, num_arms)
-
-    def _realise(self, chances: Array, sources: Array, targets: Array) -> Array:
-        return chances if chances.dtype == bool else bernoulli(self.key, chances, sources * self.num_arms + targets)
+        return Edges(graph.reshape(-1, num_arms), packed, region * num_arms, key, num_arms)
 
     def leaving(self, arm: Array) -> Array:
         if self.rows is None:
             return arms(self.num_arms) == arm
-        return self._realise(take(self.rows, self.first_row + arm), arm, arms(self.num_arms)) & (arm >= 0)
+        if self.packed is not None:
+            return unpack(take(self.packed, self.first_row + arm), self.num_arms) & (arm >= 0)
+        chances = take(self.rows, self.first_row + arm)
+        return (chances if chances.dtype == bool else coins(self.key, chances, arm)) & (arm >= 0)
 
     def loop(self, arm: Array) -> Array:
         if self.rows is None:
             return arm >= 0
         chance = take(self.rows.ravel(), (self.first_row + arm) * self.num_arms + arm)
-        return self._realise(chance, arm, arm) & (arm >= 0)
+        return (chance if chance.dtype == bool else coin(self.key, chance, arm, self.num_arms, arm)) & (arm >= 0)
 
     def matrix(self) -> Array:
         if self.rows is None:
             return jnp.eye(self.num_arms, dtype=bool)
         chances = jax.lax.dynamic_slice_in_dim(self.rows, self.first_row, self.num_arms)
-        return self._realise(chances, arms(self.num_arms)[:, None], arms(self.num_arms)[None, :])
+        return chances if chances.dtype == bool else coins(self.key, chances, arms(self.num_arms)[:, None])
+
+
+def packed_rows(graph: Any) -> Array | None:
+    """A small fixed graph's rows as bits."""
+    if graph is None or isinstance(graph, GraphProcess) or graph.dtype != bool or graph.shape[-1] > SMALL:
+        return None
+    return pack(graph.reshape(-1, graph.shape[-1]))

@@ -12,7 +12,7 @@ from sleepjax.errors import InputError, check_count, check_numbers
 from sleepjax.protocol.arrays import take
 from sleepjax.protocol.axes import Settings
 from sleepjax.protocol.pytrees import pytree
-from sleepjax.protocol.randomness import bernoulli, normal
+from sleepjax.protocol.randomness import coin, coins, normal
 
 LARGEST_LOSS = 1e20  # so that sums over the longest horizon stay finite in float32
 
@@ -51,7 +51,7 @@ class Losses(Settings):
         raise NotImplementedError(f"{type(self).__name__} must define expected(state, t, region).")
 
     def sample(self, means: Array, key: Array, arms: Array) -> Array:
-        """The losses of `arms`, one arm or many, whose means are `means`. Each may depend only on its own arm."""
+        """The losses of `arms`, one arm or all, whose means are `means`. Each may depend only on its own arm."""
         return means
 
     def _store(self, name: str, low: float, high: float, ndim: int | tuple[int, ...]) -> np.ndarray:
@@ -67,7 +67,7 @@ class CoinFlips(Losses):
     binary = bounded = True
 
     def sample(self, means: Array, key: Array, arms: Array) -> Array:
-        return bernoulli(key, means, arms).astype(jnp.float32)
+        return (coins(key, means) if arms.ndim else coin(key, means, arms, self.num_arms)).astype(jnp.float32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,7 +116,9 @@ class Bernoulli(_AboutMeans, CoinFlips):
     """
 
     def check(self) -> None:
-        if not callable(self.means):
+        if isinstance(self.means, RandomMeans):
+            check_numbers("The ends of Bernoulli's RandomMeans", [self.means.low, self.means.high], 0, 1)
+        elif not callable(self.means):
             self._store("means", 0, 1, ndim=(1, 2))
 
 

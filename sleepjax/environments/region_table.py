@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sleepjax.protocol.arrays import arms, once, put, take
+from sleepjax.protocol.arrays import arms, once, pack, put, take
 from sleepjax.protocol.randomness import threefry
 
 
@@ -24,8 +24,7 @@ class RegionTable(NamedTuple):
 
     def look_up(self, awake: Array) -> "RegionTable":
         slots, size = self.sets.shape
-        flags = jnp.pad(awake, (0, -len(awake) % 32)).reshape(32, size)
-        packed = jnp.where(flags, jnp.uint32(1) << arms(32).astype(jnp.uint32)[:, None], 0).sum(0, dtype=jnp.uint32)
+        packed = pack(awake)
         zero = jnp.uint32(0)
         digest = threefry(zero, zero, packed, arms(size).astype(jnp.uint32))[0].sum(dtype=jnp.uint32)
 

@@ -3,8 +3,9 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from sleepjax.learners.branching import when
 from sleepjax.protocol.arrays import once, put, take
 
 _SMALLEST_CHANCE = 1e-25  # keeps an estimate, and the sum of 10^9 of them, finite
@@ -45,6 +46,5 @@ class KeptWeights(NamedTuple):
     def raise_one(self, arm: Array, estimates: Array, eta: Any, others: Array) -> "KeptWeights":
         """The weights after `arm`'s estimate has grown. `others` is at most the sum of the other arms' weights."""
         weight = once(jnp.exp(eta * (self.base - take(estimates, arm))))
-        start = self._replace(weights=put(self.weights, arm, weight)), weight + others < _FADED
-        # A loop, unlike a branch, is skipped when none of the runs side by side needs it.
-        return lax.while_loop(lambda loop: loop[1], lambda _: (self.of(estimates, eta), jnp.bool_(False)), start)[0]
+        changed = self._replace(weights=put(self.weights, arm, weight))
+        return when(weight + others < _FADED, lambda _: self.of(estimates, eta), changed)

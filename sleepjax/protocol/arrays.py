@@ -9,7 +9,7 @@ from jax import Array, lax
 Tree = TypeVar("Tree")
 
 SMALL = 512  # arrays of up to this many numbers a run keep the runs on their last axis
-_FEW_ROWS = 16  # up to here, one vector pass over a whole array beats addressing a row of it in each run
+FEW_ROWS = 16  # up to here, one vector pass over a whole array beats addressing a row of it in each run
 
 
 def once(tree: Tree) -> Tree:
@@ -34,7 +34,7 @@ def row_mask(array: Array, index: Array) -> Array:
 
 
 def is_short(array: Array) -> bool:
-    return len(array) <= _FEW_ROWS and array.size <= SMALL
+    return len(array) <= FEW_ROWS and array.size <= SMALL
 
 
 def spread(array: Array, index: Array, row: Array) -> Array:
@@ -56,3 +56,22 @@ def add_at(array: Array, index: Array, amount: Any) -> Array:
     if is_short(array):
         return array + spread(array, index, amount)
     return array.at[index].add(amount, mode="drop", wrap_negative_indices=False)
+
+
+def pack(flags: Array) -> Array:
+    """Flags along the last axis as bits: flag j is in word j % words. Rows of words are cheaper to fetch."""
+    count = flags.shape[-1]
+    words = -(-count // 32)
+    rows = jnp.pad(flags, [(0, 0)] * (flags.ndim - 1) + [(0, -count % words)]).reshape(*flags.shape[:-1], -1, words)
+    bits = rows.astype(jnp.uint32) << lax.broadcasted_iota(jnp.uint32, rows.shape, rows.ndim - 2)
+    return bits.sum(-2, dtype=jnp.uint32)
+
+
+def unpack(words: Array, count: int) -> Array:
+    """The vector of `count` flags that `pack` made into `words`.
+
+    >>> unpack(pack(jnp.array([True, False, True])), 3).tolist()
+    [True, False, True]
+    """
+    places = jnp.arange(-(-count // len(words)), dtype=jnp.uint32)
+    return ((words[None, :] >> places[:, None]) & 1 == 1).ravel()[:count]

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import erfinv
 
+from sleepjax.protocol.arrays import once
+
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
 _FIRST_STREAM = 2**31  # counters from here on are never used by `jax.random` on the same key
@@ -64,6 +66,26 @@ def normal(key: Array, index: Any = 0, stream: Any = 0) -> Array:
 def bernoulli(key: Array, probability: Array, index: Any = 0, stream: Any = 0) -> Array:
     """True with the given probability, for each entry of `index`."""
     return uniform(key, index, stream) < probability
+
+
+def coins(key: Array, chances: Array, row: Any = 0) -> Array:
+    """A flip for each of `chances` along the last axis, two to a call of the generator. Each `row` has its own."""
+    count = chances.shape[-1]
+    half = -(-count // 2)
+    padded = jnp.pad(chances, [(0, 0)] * (chances.ndim - 1) + [(0, count % 2)])
+    left, right = words(key, row * half + lax.broadcasted_iota(jnp.int32, padded[..., half:].shape, chances.ndim - 1))
+    both = jnp.where(to_uniform(left) < padded[..., :half], 1, 0) + jnp.where(
+        to_uniform(right) < padded[..., half:], 2, 0
+    )
+    masks = lax.broadcasted_iota(jnp.int32, (*chances.shape[:-1], 2, half), chances.ndim - 1) + 1
+    return (once(both.astype(jnp.int32))[..., None, :] & masks != 0).reshape(padded.shape)[..., :count]
+
+
+def coin(key: Array, chance: Array, place: Array, count: int, row: Any = 0) -> Array:
+    """Flip number `place` of the `count` that `coins` makes, without the others."""
+    half = -(-count // 2)
+    left, right = words(key, row * half + jnp.where(place < half, place, place - half))
+    return to_uniform(jnp.where(place < half, left, right)) < chance
 
 
 def below(key: Array, limit: int) -> Array:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from sleepjax.protocol.arrays import add_at, is_short, once, put, spread, take
+from sleepjax.protocol.arrays import add_at, once, put, take
 
 
 class Sum(NamedTuple):
@@ -40,7 +40,7 @@ class Sum(NamedTuple):
         """Add `terms` to row `index`. An index of -1 changes nothing."""
         if self.excess is None:
             return Sum(add_at(self.total, index, terms), None)
-        if is_short(self.total):
-            return self.add(spread(self.total, index, terms))
+        if len(self.total) == 1:
+            return self.add(jnp.where(index == 0, terms, 0)[None])
         row = once(take(self, index).add(terms))
         return Sum(put(self.total, index, row.total), put(self.excess, index, row.excess))

@@ -53,3 +53,15 @@ def test_below_is_the_exact_product_of_64_bits_and_the_limit(limit):
 def test_a_number_stands_for_the_jax_key_of_that_number():
     assert sj.run_key(7, 1, 2) == sj.run_key(jax.random.key(7), 1, 2) == sj.run_key(jax.random.PRNGKey(7), 1, 2)
     assert sj.run_key(7, 1, 2) != sj.run_key(7, 2, 1)
+
+
+@pytest.mark.parametrize("count", [1, 4, 5])
+def test_a_coin_is_the_same_alone_in_its_row_or_in_a_matrix(count):
+    chances, rows = jnp.linspace(0.1, 0.9, 3 * count).reshape(3, count), jnp.arange(3)
+    whole = over_rounds(lambda clock: randomness.coins(clock.edges, chances, rows[:, None]))
+    np.testing.assert_array_equal(whole[:, 2], over_rounds(lambda clock: randomness.coins(clock.edges, chances[2], 2)))
+    last = over_rounds(lambda clock: randomness.coin(clock.edges, chances[1, -1], jnp.int32(count - 1), count, 1))
+    np.testing.assert_array_equal(whole[:, 1, -1], last)
+    np.testing.assert_allclose(whole.mean(0), chances, atol=2.5 / np.sqrt(COUNT))
+    correlations = np.corrcoef(whole.reshape(COUNT, -1).T)
+    assert np.abs(correlations - np.eye(3 * count)).max() < 4.5 / np.sqrt(COUNT)

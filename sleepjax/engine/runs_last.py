@@ -1,0 +1,91 @@
+"""Operations on arrays whose last axis holds the runs, for those where `jax.vmap` would move that axis to the front.
+
+Each rule takes the operation, its inputs, and `spread`, which gives an input a last axis of runs if it has none. It
+returns the output, or None to leave the operation to `jax.vmap`.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sleepjax.protocol.arrays import FEW_ROWS
+
+
+class Value(NamedTuple):
+    array: Any
+    axis: int | None  # where the runs are: 0, -1, or None if all runs share the value
+
+
+Spread = Callable[[Value], Array]
+
+
+def _elementwise(equation: Any, inputs: list[Value], spread: Spread) -> Array:
+    arrays = list(map(spread, inputs))
+    shape = (*equation.outvars[0].aval.shape, arrays[0].shape[-1])
+    return equation.primitive.bind(*(jnp.broadcast_to(array, shape) for array in arrays), **equation.params)
+
+
+def _broadcast(equation: Any, inputs: list[Value], spread: Spread) -> Array:
+    array, shape = inputs[0].array, equation.params["shape"]
+    return lax.broadcast_in_dim(
+        array, (*shape, array.shape[-1]), (*equation.params["broadcast_dimensions"], len(shape))
+    )
+
+
+def _reshape(equation: Any, inputs: list[Value], spread: Spread) -> Array | None:
+    array = inputs[0].array
+    return None if equation.params["dimensions"] else array.reshape(*equation.params["new_sizes"], array.shape[-1])
+
+
+def _pad(equation: Any, inputs: list[Value], spread: Spread) -> Array | None:
+    array, padding = inputs
+    return (
+        None if padding.axis else lax.pad(array.array, padding.array, (*equation.params["padding_config"], (0, 0, 0)))
+    )
+
+
+def _concatenate(equation: Any, inputs: list[Value], spread: Spread) -> Array:
+    return lax.concatenate(list(map(spread, inputs)), equation.params["dimension"])
+
+
+def _choose_row(equation: Any, inputs: list[Value], spread: Spread) -> Array | None:
+    """One of a few rows, by selecting in whole vectors and not by gathering for each run."""
+    shape = equation.invars[0].aval.shape
+    if shape[0] > FEW_ROWS or tuple(equation.params["slice_sizes"]) != (1, *shape[1:]) or inputs[1].axis is None:
+        return None
+    array, index = spread(inputs[0]), jnp.broadcast_to(inputs[1].array, (1, *shape[1:], len(inputs[1].array)))
+    chosen = array[:1]
+    for row in range(1, shape[0]):
+        chosen = lax.select(index >= row, array[row : row + 1], chosen)
+    return lax.optimization_barrier(chosen)
+
+
+def _change_row(equation: Any, inputs: list[Value], spread: Spread) -> Array | None:
+    """A scatter into one row of each run, as a scatter into the flattened array."""
+    array_shape, index_shape, row_shape = (var.aval.shape for var in equation.invars)
+    first_axis = equation.params["dimension_numbers"].scatter_dims_to_operand_dims == (0,)
+    drops = equation.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
+    if not (first_axis and drops and index_shape == (1,) and row_shape == array_shape[1:]):
+        return None
+    array, index, row = map(spread, inputs)
+    places = index * row.size + jnp.arange(row.size, dtype=index.dtype).reshape(-1, array.shape[-1])
+    entries = array.ravel().at[places.ravel()]
+    change = entries.set if equation.primitive.name == "scatter" else entries.add
+    return change(row.ravel(), mode="drop", wrap_negative_indices=False, unique_indices=True).reshape(array.shape)
+
+
+_ARITHMETIC = ("add", "sub", "mul", "div", "rem", "pow", "max", "min", "select_n", "clamp")
+_LOGIC = ("and", "or", "xor", "eq", "ne", "lt", "le", "gt", "ge", "shift_left", "shift_right_logical")
+
+RULES: dict[str, Callable[[Any, list[Value], Spread], Array | None]] = {
+    **dict.fromkeys((*_ARITHMETIC, *_LOGIC, "shift_right_arithmetic"), _elementwise),
+    "broadcast_in_dim": _broadcast,
+    "reshape": _reshape,
+    "pad": _pad,
+    "concatenate": _concatenate,
+    "dynamic_slice": _choose_row,
+    "scatter": _change_row,
+    "scatter-add": _change_row,
+}
