@@ -3,7 +3,6 @@
 import copy
 import time
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any
 
 import jax
@@ -18,6 +17,7 @@ from sleepjax.engine.tiles import Tile, check_states_fit, waves_of
 from sleepjax.errors import readable_bytes
 
 _TRIAL_SECONDS, _TRIAL_DRAWS, _TRIAL_SEEDS = 0.1, 2**11, 2**22
+_UNITS = {"days": 86_400, "hours": 3_600, "minutes": 60}
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,9 @@ class Estimate:
     device: str
 
     def __str__(self) -> str:
-        duration = f"{self.seconds:.2g} s" if self.seconds < 60 else timedelta(seconds=round(self.seconds))
+        unit, length = next((one for one in _UNITS.items() if self.seconds >= 2 * one[1]), ("s", 1))
+        count = self.seconds / length
+        duration = f"{count:.2g} {unit}" if count < 10 else f"{count:,.0f} {unit}"
         return (
             f"{self.runs:,} runs, {self.rounds:,} rounds: about {duration} on {self.device}, "
             f"{readable_bytes(self.memory)} of memory{'' if self.fits else ' (more than is free)'} "

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from sleepjax.engine.collection import Collection
 from sleepjax.engine.machine import Budget
@@ -20,9 +21,20 @@ def _from_all(value: Any) -> np.ndarray:
     """Every host's `value`, stacked."""
     if jax.process_count() == 1:
         return np.asarray(value)[None]
-    from jax.experimental import multihost_utils
+    # One device speaks for each host, so that hosts need not have equally many.
+    speakers = [next(one for one in jax.devices() if one.process_index == host) for host in range(jax.process_count())]
+    mesh, own = Mesh(np.array(speakers), ("host",)), np.asarray(value)[None]
+    stacked = jax.make_array_from_single_device_arrays(
+        (len(speakers), *own.shape[1:]),
+        NamedSharding(mesh, PartitionSpec("host")),
+        [jax.device_put(own, speakers[jax.process_index()])],
+    )
+    gather = jax.jit(_unchanged, out_shardings=NamedSharding(mesh, PartitionSpec()))
+    return np.asarray(gather(stacked).addressable_data(0))
 
-    return np.asarray(multihost_utils.process_allgather(np.asarray(value)))
+
+def _unchanged(array: jax.Array) -> jax.Array:
+    return array
 
 
 def deal(local_devices: int) -> Callable[[int], bool]:

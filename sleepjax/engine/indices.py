@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set, Sized
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,11 @@ def check_indices(name: str, given: Any) -> Sequence[int]:
         return range(check_count(name, given, high=MAX_INDEX))
     if isinstance(given, range) and given and given.step == 1 and 0 <= given.start < given.stop <= MAX_INDEX:
         return given
-    listed = given[: MAX_LISTED + 1] if hasattr(given, "dtype") else list(itertools.islice(given, MAX_LISTED + 1))
+    listed = given if isinstance(given, Sized) else list(itertools.islice(given, MAX_LISTED + 1))
     if len(listed) > MAX_LISTED:
         raise InputError(f"A list of {name} is limited to {MAX_LISTED:,} entries. Give a count or a range.")
     try:
-        indices = np.asarray(listed)
+        indices = np.asarray(list(listed) if isinstance(listed, Set) else listed)
     except ValueError:  # ragged
         indices = np.empty(0)
     whole = indices.ndim == 1 and indices.size and indices.dtype.kind in "iu"

@@ -108,7 +108,7 @@ class Journal:
 
 def _write(path: Path, header: dict[str, Any], tiles: dict[str, Progress]) -> None:
     """A checksum, a line of JSON, and then each tile's carry and readings in NumPy's format."""
-    contents = {
+    contents: dict[str, list[Any]] = {
         name: [t, len(carry or ()), list(chunks[0]) if chunks else []] for name, (t, carry, chunks) in tiles.items()
     }
     checksum = hashlib.sha256()

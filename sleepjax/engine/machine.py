@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import psutil
 
-_CGROUP = Path("/sys/fs/cgroup")
+_CGROUP, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 class Budget(NamedTuple):
@@ -29,7 +29,7 @@ class Budget(NamedTuple):
 
 def devices() -> list[Any]:
     """All local devices, or only the one chosen with `jax.default_device`."""
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     if chosen is None:
         return jax.local_devices()
     return jax.local_devices(backend=chosen) if isinstance(chosen, str) else [chosen]
@@ -58,14 +58,13 @@ def total_memory() -> int:
 
 
 def free_memory() -> int:
-    return min(psutil.virtual_memory().available, total_memory() - psutil.Process().memory_info().rss)
+    return max(0, min(psutil.virtual_memory().available, total_memory() - psutil.Process().memory_info().rss))
 
 
 def _limits(controller: str, name: str) -> list[list[str]]:
     """The words of the file `name` in this process's control group and in each group above it."""
-    membership = Path("/proc/self/cgroup")
     found = []
-    for line in membership.read_text().splitlines() if membership.exists() else []:
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
         _, controllers, path = line.split(":", 2)
         if controller in controllers.split(","):
             group = Path(path.lstrip("/"))

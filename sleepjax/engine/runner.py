@@ -43,7 +43,7 @@ class Batch:
         layout = self.program.layout
         first_guess = _FIRST_CHUNK_NUMBERS // (layout.lanes.width * layout.blueprint.work)
         rounds = int(self.program.rate * CHUNK_SECONDS) if self.program.rate else first_guess
-        last_slot = min(np.searchsorted(self.times, self.t, side="right") + layout.slots, len(self.times)) - 1
+        last_slot = min(int(np.searchsorted(self.times, self.t, side="right")) + layout.slots, len(self.times)) - 1
         return min(self.t + max(1, rounds), int(self.times[last_slot]))
 
     def _call(self, stop: int) -> tuple[Any, Any, np.ndarray, int]:

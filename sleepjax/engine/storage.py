@@ -10,6 +10,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sleepjax.engine.netcdf import write_netcdf
 from sleepjax.errors import InputError
 
 if TYPE_CHECKING:
@@ -94,13 +95,8 @@ def save(result: "xr.Dataset", path: str | os.PathLike[str], *, overwrite: bool 
     path = check_destination(path)
     if path.exists() and not overwrite:
         raise InputError(f"{path} already exists. Choose another name, or pass overwrite=True (--overwrite).")
-    result = result.drop_encoding().assign_attrs(format_version=FORMAT_VERSION)
-    checksums = {
-        name: {"fletcher32": True} for name, one in result.data_vars.items() if one.dtype.kind in "iuf" and one.size > 1
-    }
-    # HDF5 cannot recover from a failed write of its own, so it writes through a Python file, whose errors are ordinary.
-    with replacing(path) as temporary, temporary.open("wb+") as file:
-        result.to_netcdf(file, engine="h5netcdf", encoding=checksums)
+    with replacing(path) as temporary:
+        write_netcdf(result.assign_attrs(format_version=FORMAT_VERSION), temporary)
     return path
 
 
