@@ -232,14 +232,14 @@ def _edge_catcher_run(means, graph, horizon):
             for j in range(size):
                 counts[arm, j] += graph[arm, j] > 0 and np.random.random() < graph[arm, j]
         if due(t // size):
-            found = np.where(counts >= KEEP * math.log(size * horizon), counts * size / t, 0.0)
-            cost, level, alpha = best_independence(found, STRONG_COST * horizon**0.5, t)
-            weak_cost, weak_level, members = best_cover(found, WEAK_COST * horizon ** (2 / 3), 0.0, False, t)
+            found = (counts >= KEEP * math.log(size * horizon)) * counts * size / t
+            cost, level, alpha = best_independence(found, STRONG_COST * horizon**0.5, float(t))
+            weak_cost, weak_level, members = best_cover(found, WEAK_COST * horizon ** (2 / 3), 0.0, False, float(t))
             if min(cost, weak_cost) <= t:
                 break
     level = weak_level if weak_cost < cost else level
     length = 2 ** round(math.log2(max(BLOCK / level, 1)))
-    blocks, entering = max((horizon - t) // length, 1), (found.T >= level).copy() * 1.0
+    blocks, entering = max((horizon - t) // length, 1), (level <= found.T).copy() * 1.0
     if weak_cost < cost:
         share = min((members.sum() * math.log(size) / blocks) ** (1 / 3), 0.5)
         eta, gamma, explore = WEAK_RATE * share**2 / members.sum(), WEAK_MIXING * share, members / members.sum()
