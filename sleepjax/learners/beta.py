@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sleepjax.learners.choosing import _fold
 from sleepjax.protocol.arrays import arms, once
 from sleepjax.protocol.randomness import uniform, words
 
@@ -42,16 +43,15 @@ def beta_odds(key: Array, a: Array, b: Array, stream: int = 0) -> Array:
     3.0
     """
     size = len(a)
-    columns = -(-size // _ROWS)
-    padded = (jnp.pad(x.astype(jnp.float32), (0, -size % columns), constant_values=_PADDING) for x in (a, b))
-    a, b, fraction = once((*(x.reshape(-1, columns) for x in padded), uniform(key, 0, stream)))
+    a, b = once([_fold(shape.astype(jnp.float32), _ROWS, _PADDING) for shape in (a, b)])
+    fraction = once(uniform(key, 0, stream))
     bits = jnp.uint32(1) << lax.broadcasted_iota(jnp.uint32, a.shape, 0)
 
     def retry(state: _Retries) -> _Retries:
         bit = state.pending & -state.pending
         chosen = bits == bit[None]
         a_chosen, b_chosen = once([jnp.where(chosen, x, 1).max(0) for x in (a, b)])
-        odds = once(_propose(a_chosen, b_chosen, *words(key, arms(columns), state.stream), fraction))
+        odds = once(_propose(a_chosen, b_chosen, *words(key, arms(len(bit)), state.stream), fraction))
         pending = jnp.where(odds == _REJECTED, state.pending, state.pending ^ bit)
         return _Retries(jnp.where(chosen, odds[None], state.odds), pending, state.stream + 1)
 
