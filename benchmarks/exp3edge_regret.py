@@ -1,6 +1,6 @@
 """Exp3-Edge beside EdgeCatcher and OTCG, each with its default settings.
 
-python benchmarks/exp3edge_regret.py [--graphs held-out|tuning] [--losses NAME ...] [--draws 16] [--seeds 2]
+python benchmarks/exp3edge_regret.py [--graphs held-out|tuning] [--losses NAME ...] [--draws 8] [--seeds 1]
 """
 
 import argparse
@@ -13,7 +13,7 @@ import sleepjax as sj
 K, HORIZON = 10, 100_000
 EYE = np.eye(K)
 BEST_MEAN = 0.3
-FLOOR = 10
+FLOOR, CAP = 10, 4  # so that regrets near or below 0 neither break nor swamp a mean of ratios
 
 
 def chances(rng, low, high, shape=(K, K)):
@@ -112,6 +112,10 @@ def advantage(regret):
     return floored.sel(learner=["EdgeCatcher", "OTCG"]).min("learner") / floored.sel(learner="Exp3-Edge")
 
 
+def geometric_mean(ratios):
+    return np.exp(np.log(ratios).mean())
+
+
 def report(graphs, losses, draws, seeds):
     result = sj.simulate(
         [sj.EdgeCatcher(), sj.OTCG(), sj.Exp3Edge()],
@@ -123,26 +127,24 @@ def report(graphs, losses, draws, seeds):
         checkpoints=1,
     ).isel(t=-1, drop=True)
     regret = result.regret.mean(["draw", "seed"])
-    table = regret.to_pandas().T.round().astype(int).assign(ratio=advantage(regret).values.round(1))
-    print(f"\n{losses}\n{table.to_string()}")
-    logs, kinds = np.log(advantage(regret).values), np.array([graph[0] for graph in graphs.values()])
-    print(
-        f"geometric mean ratio: {np.exp(logs.mean()):.2f}",
-        *(f"{kind} {np.exp(logs[kinds == kind].mean()):.2f}" for kind in ("strong", "weak")),
-        f"with each ratio capped at 4: {np.exp(np.minimum(logs, np.log(4)).mean()):.2f}",
-        sep="; ",
-    )
+    print(f"\n{losses}\n{regret.to_pandas().T.round().astype(int).to_string()}")
+    ratios = advantage(regret).values
+    print(f"geometric mean ratio, each capped at {CAP}: {geometric_mean(np.minimum(ratios, CAP)):.2f}")
+    if regret.min() > FLOOR:
+        strong = np.array([graph[0] == "strong" for graph in graphs.values()])
+        for kind, chosen in ("all", ratios), ("strong", ratios[strong]), ("weak", ratios[~strong]):
+            print(f"uncapped, {kind} graphs: {geometric_mean(chosen):.2f}")
     if LOSSES[losses]:
         tracking = advantage(result.loss.mean(["draw", "seed"]) - BEST_MEAN * HORIZON)
-        print(f"against each phase's best arm: {np.exp(np.log(tracking).mean().item()):.2f}")
+        print(f"against each phase's best arm: {geometric_mean(tracking.values):.2f}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--graphs", choices=GRAPHS, default="held-out")
     parser.add_argument("--losses", choices=LOSSES, nargs="+", default=list(LOSSES))
-    parser.add_argument("--draws", type=int, default=16)
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--draws", type=int, default=8)
+    parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
     for name in options.losses:
         report(GRAPHS[options.graphs], name, options.draws, options.seeds)

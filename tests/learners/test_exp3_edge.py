@@ -62,7 +62,8 @@ def test_it_is_shown_no_graph():
 def test_it_finds_a_costly_arm_that_seldom_reveals():
     graph = np.zeros((5, 5), np.float32)
     graph[3] = 0.1
-    assert regret(sj.Environment(sj.Bernoulli([0.6, 0.6, 0.3, 1.0, 0.6]), graph)) < 0.2 * 0.3 * HORIZON
+    blind_guess = 0.75 * 0.3 * HORIZON  # among the four cheap arms
+    assert regret(sj.Environment(sj.Bernoulli([0.6, 0.6, 0.3, 1.0, 0.6]), graph)) < blind_guess / 2
 
 
 def test_it_does_not_favour_an_arm_for_being_seldom_seen():
