@@ -1,6 +1,7 @@
 """EdgeCatcher."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -47,9 +48,6 @@ class State:
     threshold: Array
     switch_time: Array
     horizon: int = static()
-
-    def but(self, **changes: Any) -> "State":
-        return State(**(vars(self) | changes))
 
 
 @pytree
@@ -114,13 +112,14 @@ class EdgeCatcher(GraphEstimator):
     def step(self, state: State, obs: Obs) -> tuple[State, Array]:
         size, played, surveying = len(obs.awake), obs.t - 1, state.switch_time == 0
         shown = once(jnp.where(obs.last.seen, obs.last.losses, jnp.inf))  # one array, so that edges are drawn once
-        state = state.but(survey=when(surveying, lambda survey: survey.step(obs, shown < jnp.inf), state.survey))
+        state = replace(state, survey=when(surveying, lambda survey: survey.step(obs, shown < jnp.inf), state.survey))
         due = (played > 0) & (played % size == 0) & is_due(played // size, self.check_every)
         state = when(due, lambda state: self._check(state, obs), state)
         block, starts, edges = once(state.block.add(shown)), obs.t == state.next_start, state.plan.edges
         reduction = when(starts, lambda old: next_block(self._base, old, block, edges, obs.key), state.reduction)
         overrun = jnp.where(self.constants.aligned > 0, played & (state.length - 1), 0)
-        state = state.but(
+        state = replace(
+            state,
             reduction=reduction,
             block=either(starts, Block.empty(size), block),
             next_start=jnp.where(starts, obs.t + state.length - overrun, state.next_start),
@@ -159,7 +158,8 @@ class EdgeCatcher(GraphEstimator):
         length = jnp.clip(length, 1, 2**24)
         length = jnp.where(self.constants.aligned > 0, 2 ** jnp.round(jnp.log2(length)), jnp.ceil(length))
         blocks = jnp.maximum(jnp.floor(left / length), 1)
-        return state.but(
+        return replace(
+            state,
             plan=plan,
             reduction=start_reduction(self._base, plan, state.horizon, blocks, key),
             length=jnp.round(length).astype(jnp.int32),

@@ -75,12 +75,10 @@ class Exp3G(Learner):
             jnp.cbrt(delta / table.threshold) * horizon ** (2 / 3),
         )
         row = jnp.where(table.observable, rates, jnp.inf).argmin()  # an unobservable graph keeps all its edges
-        level, alpha = take((table.threshold, table.independence), row)
+        level, alpha, delta = take((table.threshold, table.independence, delta), row)
         edges = problem.graph >= level
-        weak_arms = edges.any(0) & (strong_limits(problem.graph) < level)
-        explore = even_cover(edges, weak_arms)
-        least_seen = jnp.where(weak_arms, seen_chances(explore, edges.astype(jnp.float32)), jnp.inf).min()
-        return self.tuned(problem, horizon, level, alpha, jnp.minimum(1 / least_seen, take(delta, row)), explore)
+        explore = even_cover(edges, edges.any(0) & (strong_limits(problem.graph) < level))
+        return self.tuned(problem, horizon, level, alpha, delta, explore)
 
     def tuned(self, problem: Problem, rounds: Any, level: Any, alpha: Any, delta: Any, explore: Array) -> State:
         """The first state for `rounds` rounds, which may be traced. A `delta` of 0 asks for the strong tuning."""

@@ -1,6 +1,7 @@
 """OTCG."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -38,9 +39,6 @@ class State:
     commitment: Commitment
     switch_time: Array
     horizon: int = static()
-
-    def but(self, **changes: Any) -> "State":
-        return State(**(vars(self) | changes))
 
 
 @pytree
@@ -99,7 +97,7 @@ class OTCG(GraphEstimator):
         gamma = jnp.minimum(lax.rsqrt(t * least), 0.5)
         eta, gamma = once(either(committed, state.commitment[:2], (eta, gamma)))
         weights, action = state.weights.draw(eta, gamma, state.commitment.explore, obs)
-        return state.but(weights=weights), action
+        return replace(state, weights=weights), action
 
     def _learn(self, state: State, obs: Obs) -> State:
         """Count the last round's edges, and estimate the losses that came along edges in use. Round 1's are not."""
@@ -109,7 +107,8 @@ class OTCG(GraphEstimator):
         theta = once(
             jnp.where(informed & (state.switch_time == 0), theta_of(play, chances, state.looped, state.threshold), 0)
         )
-        return state.but(
+        return replace(
+            state,
             weights=state.weights.learn(losses, chances, last.awake),
             counts=state.counts + last.graph.astype(jnp.int32),
             theta_sum=state.theta_sum.add(theta),
@@ -123,7 +122,7 @@ class OTCG(GraphEstimator):
         bounds = once(jnp.minimum(frequencies + jnp.sqrt(2 * frequencies * slack) + 3 * slack, 1))
         state = self._consider_committing(state, frequencies, obs)
         refresh = (state.graph > 0) & ((self.constants.recount > 0) | (state.switch_time == obs.t - 1))
-        state = state.but(graph=jnp.where(refresh, bounds, state.graph))
+        state = replace(state, graph=jnp.where(refresh, bounds, state.graph))
         return when(state.switch_time == 0, lambda state: _be_optimistic(state, bounds), state)
 
     def _consider_committing(self, state: State, frequencies: Array, obs: Obs) -> State:
@@ -149,7 +148,8 @@ class OTCG(GraphEstimator):
             delta = shares.sum()
             gamma = jnp.minimum(jnp.cbrt(delta * log / horizon), 0.5)
             eta = jnp.sqrt(math.log(size) / (2 * horizon * (delta / gamma + sigma(cover.level))))
-            committed = state.but(
+            committed = replace(
+                state,
                 weights=state.weights._replace(estimates=Sum.zeros(size)),
                 graph=jnp.where(graph >= cover.level, graph, 0),
                 threshold=cover.level,
@@ -171,7 +171,8 @@ def _log_risk(size: int, horizon: int) -> float:
 
 def _be_optimistic(state: State, bounds: Array) -> State:
     level = optimistic_threshold(bounds, state.weights.play)
-    return state.but(
+    return replace(
+        state,
         graph=jnp.where(bounds >= level, bounds, 0),
         looped=self_loops(bounds) >= level,
         threshold=level,

@@ -23,9 +23,9 @@ def test_defaults_halve_the_regret_of_uniform_play_and_are_sublinear():
     graphs = {name: graph for name, graph in held_out_graphs().items() if name in ("sparse", "two hubs")}
     assert [sj.graphs.observability(graph) for graph in graphs.values()] == ["strong", "weak"]
     env = sj.Environment(sj.Bernoulli(means), graph=sj.over("graph", graphs))
-    regret = mean_regret(LEARNERS, env, horizon=sj.over("horizon", [20_000, 200_000]), seeds=4)
-    assert (regret.sel(horizon=200_000) < (means.mean() - means.min()) * 200_000 / 2).all()
-    assert (regret.sel(horizon=200_000) < regret.sel(horizon=20_000) * 10**0.8).all()
+    regret = sj.simulate(LEARNERS, env, horizon=200_000, seeds=4, checkpoints=[50_000, 200_000]).regret.mean("seed")
+    assert (regret.sel(t=200_000) < (means.mean() - means.min()) * 200_000 / 2).all()
+    assert (regret.sel(t=200_000) < regret.sel(t=50_000) * 4**0.8).all()
 
 
 @pytest.mark.parametrize(
