@@ -147,7 +147,7 @@ def test_limits_are_named():
     with pytest.raises(sj.InputError, match="max_regions="):
         sj.Live(sj.UCBSLG(), 20, horizon=T)
     with pytest.raises(sj.InputError, match="never sleep"):
-        sj.Live(sj.OTCG(), 4, horizon=T).act([0])
+        sj.Live(sj.EdgeCatcher(), 4, horizon=T).act([0])
     live = sj.Live(sj.UCBABS(), 2, horizon=T, cost=0.5, max_regions=1)
     live.act(accepts=[0, 1])
     with pytest.raises(sj.InputError, match="predictor 1 is missing"):

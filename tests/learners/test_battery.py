@@ -21,7 +21,7 @@ EXPORTS = [getattr(sj, name) for name in sj.__all__]
 LEARNERS = [cls for cls in EXPORTS if isinstance(cls, type) and hasattr(cls, "step") and hasattr(cls, "init")]
 LEARNERS.remove(sj.Learner)
 # `Needs` cannot say that no arm may sleep, so these refuse in `init`.
-NEVER_SLEEP = (sj.EdgeCatcher, sj.OTCG)
+NEVER_SLEEP = (sj.EdgeCatcher,)
 
 
 @sj.pytree
