@@ -19,7 +19,7 @@ class State(NamedTuple):
     tally: Tally
     missed: Array  # the rounds in which an arm was awake and not seen
 
-    def index(self) -> Array:
+    def bounds(self) -> Array:
         count = jnp.maximum(self.tally.count, 1).astype(jnp.float32)
         radius = jnp.log1p(self.missed.astype(jnp.float32) / count) / count
         mean, radius = once((jnp.clip(self.tally.mean, 0, 1), radius))
@@ -71,7 +71,7 @@ class KLUCBN(Learner):
             here = take(state, obs.region)
         else:
             here = state = State(state.tally.add(last.seen, last.losses), state.missed + missed)
-        return state, lowest(here.index(), uniform(obs.key), obs.awake)
+        return state, lowest(here.bounds(), uniform(obs.key), obs.awake)
 
     def diagnostics(self, state: State) -> dict[str, Array]:
         return {} if self.per_region else {"estimates": state.tally.mean}
