@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sleepjax.engine.blueprint import Blueprint, Form
+from sleepjax.engine.blueprint import Blueprint, Form, size_in_bytes
 from sleepjax.engine.machine import Budget
 from sleepjax.engine.program import Layout
 from sleepjax.engine.run import Pace
@@ -18,6 +18,7 @@ from sleepjax.errors import InputError, readable_bytes
 
 MAX_SLOTS = 256  # checkpoints read in one call
 WAVE_BYTES = 2**27  # instances are drawn until they fill this much, and are dropped once they have run
+_CARRIED_BYTES = 2**23  # of a tile on a CPU, so that large tables stay in the shared cache
 _WAVE_CELLS = 2**16
 _COPIED_BYTES = {
     "cpu": 2**16
@@ -53,6 +54,8 @@ class Group:
         ]
         copied = sum(leaf.nbytes for leaf, one in zip(cells[0].leaves, shared, strict=True) if not one)
         most = max(1, budget.memory // (blueprint.memory(slots) + copied))
+        if budget.platform == "cpu" and sweep.batch_size is None:
+            most = min(most, max(32, _CARRIED_BYTES // size_in_bytes(blueprint.carry)))
         lanes = choose_lanes(
             blueprint.work, blueprint.problem.num_arms, runs, workers, most, budget.platform, sweep.batch_size
         )

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from sleepjax.errors import InputError, check_count, check_numbers
-from sleepjax.protocol.arrays import arms, take
+from sleepjax.protocol.arrays import SMALL, arms, pack, take, unpack
 from sleepjax.protocol.axes import Settings
 from sleepjax.protocol.game import Clock
 from sleepjax.protocol.pytrees import pytree, static
@@ -107,8 +107,13 @@ class Listed:
     """One of `masks`: drawn by the `cumulative` probabilities, or else the one that `schedule` gives the round."""
 
     masks: Any
+    packed: Any  # the same, as bits
     cumulative: Any = None
     schedule: Any = None
+
+    @staticmethod
+    def of(masks: np.ndarray, cumulative: Any = None, schedule: Any = None) -> "Listed":
+        return Listed(masks, pack(masks) if masks.shape[1] <= SMALL else None, cumulative, schedule)
 
     @property
     def num_regions(self) -> int:
@@ -121,7 +126,7 @@ class Listed:
         return jnp.searchsorted(self.cumulative, uniform(clock.awake), side="right", method=method).astype(jnp.int32)
 
     def awake(self, drawn: Array) -> Array:
-        return take(self.masks, drawn)
+        return take(self.masks, drawn) if self.packed is None else unpack(take(self.packed, drawn), self.masks.shape[1])
 
     def region(self, drawn: Array) -> Array:
         return drawn
@@ -137,7 +142,7 @@ def availability_of(awake: Any, num_arms: int) -> Availability:
     if isinstance(awake, AwakeSets):
         chances = np.ones(len(awake.sets)) if awake.probabilities is None else awake.probabilities
         cumulative = np.cumsum(chances, dtype=np.float64)
-        return Listed(awake.masks(num_arms), cumulative=(cumulative / cumulative[-1]).astype(np.float32))
+        return Listed.of(awake.masks(num_arms), cumulative=(cumulative / cumulative[-1]).astype(np.float32))
     is_table = isinstance(awake, np.ndarray) and awake.dtype == bool and awake.ndim == 2 and awake.size
     values = awake if is_table else check_numbers("awake", awake, 0, 1, ndim=(0, 1, 2))
     if values.ndim and values.shape[-1] != num_arms:
@@ -148,4 +153,4 @@ def availability_of(awake: Any, num_arms: int) -> Availability:
         raise InputError("A table for awake must be boolean, with a row for each round.")
     packed = np.ascontiguousarray(np.packbits(values.astype(bool, copy=False), axis=1))
     _, first, schedule = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
-    return Listed(values[first].astype(bool), schedule=schedule.astype(np.int32))
+    return Listed.of(values[first].astype(bool), schedule=schedule.astype(np.int32))

@@ -58,13 +58,13 @@ def add_at(array: Array, index: Array, amount: Any) -> Array:
     return array.at[index].add(amount, mode="drop", wrap_negative_indices=False)
 
 
-def pack(flags: Array) -> Array:
-    """Flags along the last axis as bits: flag j is in word j % words. Rows of words are cheaper to fetch."""
-    count = flags.shape[-1]
+def pack(flags: Any) -> Any:
+    """NumPy or JAX flags along the last axis as bits, which are cheaper to fetch. Flag j is in word j % words."""
+    numpy, (*leading, count) = flags.__array_namespace__(), flags.shape
     words = -(-count // 32)
-    rows = jnp.pad(flags, [(0, 0)] * (flags.ndim - 1) + [(0, -count % words)]).reshape(*flags.shape[:-1], -1, words)
-    bits = rows.astype(jnp.uint32) << lax.broadcasted_iota(jnp.uint32, rows.shape, rows.ndim - 2)
-    return bits.sum(-2, dtype=jnp.uint32)
+    rows = numpy.pad(flags, [(0, 0)] * len(leading) + [(0, -count % words)]).reshape(*leading, -1, words)
+    places = numpy.arange(rows.shape[-2], dtype="uint32").reshape(*[1] * len(leading), -1, 1)
+    return (rows.astype("uint32") << places).sum(-2, dtype="uint32")
 
 
 def unpack(words: Array, count: int) -> Array:
