@@ -1,7 +1,6 @@
 """What can be known of a run from shapes alone. Runs with the same signature share one trace."""
 
 import functools
-import hashlib
 import math
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from sleepjax.engine.digests import digest_of
 from sleepjax.engine.jaxprs import computed_sizes
 from sleepjax.engine.run import Carry, Pace, Run
 from sleepjax.protocol.keys import run_key
@@ -52,6 +52,10 @@ class Blueprint:
         inputs, carry, readings: the shapes of one run's inputs, of its carry's leaves, and of one checkpoint.
         offered: the names that the learner can record.
     """
+
+    problem: Any
+    comparator: str
+    offered: list[str]
 
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
@@ -100,8 +104,7 @@ class Blueprint:
     def digest(self) -> str:
         """A hash of the computation itself, which changes with any code or constant that a run depends on."""
         advance = jax.jit(functools.partial(self.advance, pace=Pace()))
-        text = advance.lower(self.inputs, self.carry, jax.ShapeDtypeStruct((2,), jnp.int32)).as_text()
-        return hashlib.sha256(text.encode()).hexdigest()
+        return digest_of(advance.trace(self.inputs, self.carry, jax.ShapeDtypeStruct((2,), jnp.int32)))
 
 
 blueprint_of = functools.lru_cache(maxsize=1024)(Blueprint)
