@@ -57,11 +57,11 @@ class Description:
 
 def summarise(table: ExpertTable) -> str:
     """The experts and the rows in each region, in a sentence."""
-    rows = table.rows_per_region[table.rows_per_region > 0]
+    rows, experts = table.rows_per_region[table.rows_per_region > 0], table.functions * table.members
     kind = "exact" if table.exact_regions else "coarse"
     grouping = "" if table.exact_regions else f", grouping {len(table.accepts):,} awake sets"
     text = (
-        f"{table.functions * table.members:,} experts; {len(rows):,} {kind} region{'s' * (len(rows) > 1)} of "
+        f"{experts:,} expert{'s' * (experts > 1)}; {len(rows):,} {kind} region{'s' * (len(rows) > 1)} of "
         f"{rows.min():,} to {rows.max():,} rows (median {np.median(rows):,.0f}){grouping}"
     )
     sparse = rows[rows < _FEW_ROWS].sum() / rows.sum()

@@ -54,7 +54,7 @@ def _parts(value: Any) -> list[Any]:
         is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
         return [np.asarray(jax.random.key_data(value) if is_key else value)]
     if isinstance(value, np.ndarray | np.generic):
-        return [value[name] for name in value.dtype.names] if value.dtype.names else value.ravel().tolist()
+        return [np.asarray(value)[name] for name in value.dtype.names] if value.dtype.names else value.ravel().tolist()
     if isinstance(value, Mapping):
         kept = (item for item in value.items() if not str(item[0]).endswith(("fit_time", "score_time", "fit_time_")))
         return sorted(kept, key=lambda item: str(item[0]))
@@ -84,7 +84,7 @@ def _function_parts(function: types.FunctionType) -> list[Any]:
     def is_foreign(part: Any) -> bool:
         return isinstance(part, types.FunctionType) and part.__module__ != function.__module__
 
-    named = [part.__qualname__ if is_foreign(part) else part for part in read]
+    named = [getattr(part, "__qualname__", "") if is_foreign(part) else part for part in read]
     return [function.__code__, function.__defaults__, function.__kwdefaults__, named]
 
 
