@@ -28,7 +28,7 @@ class Block(NamedTuple):
     """What the current block has shown of each arm."""
 
     total: Array
-    count: Array
+    sightings: Array
 
     @staticmethod
     def empty(size: int) -> "Block":
@@ -37,7 +37,7 @@ class Block(NamedTuple):
     def add(self, shown: Array) -> "Block":
         """Count a round's losses, which are infinite where unseen."""
         seen = shown < jnp.inf
-        return Block(self.total + jnp.where(seen, shown, 0), self.count + seen.astype(jnp.float32))
+        return Block(self.total + jnp.where(seen, shown, 0), self.sightings + seen.astype(jnp.float32))
 
 
 class Reduction(NamedTuple):
@@ -87,7 +87,7 @@ def next_block(base: Any, reduction: Reduction, block: Block, edges: Array, key:
     """
     played, needs = reduction.arm >= 0, needs_of(base)
     seen = take(edges, reduction.arm) & played
-    means = jnp.where(seen & (block.count > 0), block.total / jnp.maximum(block.count, 1), reduction.means)
+    means = jnp.where(seen & (block.sightings > 0), block.total / jnp.maximum(block.sightings, 1), reduction.means)
     losses, everyone = jnp.where(seen, means, 0), jnp.ones(len(edges), bool)
     last = Feedback(
         action=reduction.arm,

@@ -18,7 +18,7 @@ def optimistic_threshold(bounds: Array, play: Array) -> Array:
     """The strongly observable threshold with the least theta: of all up to `EXACT_ARMS`, and of `GRID` above."""
     size, ceiling, loops = len(bounds), strong_limits(bounds).min(), self_loops(bounds)
 
-    def attempt(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def attempt(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         index, level, best_theta, best_level = carry
         theta = theta_of(play, seen_chances(play, jnp.where(bounds >= level, bounds, 0)), loops >= level, level)
         below = jnp.where(bounds < level, bounds, 0).max()
@@ -26,7 +26,7 @@ def optimistic_threshold(bounds: Array, play: Array) -> Array:
             below = jnp.minimum(below, grid_level(bounds, ceiling / (size + 1), ceiling, index + 1))
         return index + 1, below, *either(theta < best_theta, (theta, level), (best_theta, best_level))
 
-    def promising(carry: tuple[Array, ...]) -> Array:
+    def promising(carry: tuple[Array, Array, Array, Array]) -> Array:
         index, level, best_theta, _ = carry
         return (2 / level < best_theta) & (index < (size**2 if size <= EXACT_ARMS else GRID))
 
