@@ -67,7 +67,7 @@ class Program:
         self.layout, self.devices, self.rate = layout, devices, 0.0
         function, (inputs, carry, stops) = layout.function(), layout.arguments()
         if len(devices) == 1:
-            self._sharding: Any = jax.sharding.SingleDeviceSharding(devices[0])
+            self._sharding: Any = jax.sharding.make_single_device_sharding(devices[0])
         else:
             mesh, tiles = Mesh(np.array(devices), ("tile",)), PartitionSpec("tile")
             self._sharding = NamedSharding(mesh, tiles)

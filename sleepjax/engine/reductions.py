@@ -11,6 +11,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sleepjax.protocol.arrays import pinned
+
 _SLICES = 16  # combined in one pass
 
 _COMBINE: dict[str, Callable[[Array, Array], Array]] = {
@@ -37,7 +39,7 @@ def by_slices(name: str, array: Array, axes: Sequence[int], dtype: Any) -> Array
 
 def _first_extreme(combine: Callable[[Array, Array], Array], array: Array, axis: int, dtype: Any) -> Array:
     """`argmin` or `argmax`: the first place along `axis` that holds the extreme, or a NaN."""
-    array = lax.optimization_barrier(array)
+    array = pinned(array)
     extreme = (array == jnp.expand_dims(_along(combine, array, axis), axis)) | (array != array)
     return _along(lax.min, jnp.where(extreme, lax.broadcasted_iota(dtype, array.shape, axis), array.shape[axis]), axis)
 
@@ -49,6 +51,6 @@ def _along(combine: Callable[[Array, Array], Array], array: Array, axis: int) ->
         step = length // count
         singles += [lax.index_in_dim(array, place, axis, keepdims=False) for place in range(count * step, length)]
         slices = [lax.slice_in_dim(array, part * step, (part + 1) * step, axis=axis) for part in range(count)]
-        array = lax.optimization_barrier(functools.reduce(combine, slices))
+        array = pinned(functools.reduce(combine, slices))
     singles += [lax.index_in_dim(array, place, axis, keepdims=False) for place in range(length)]
-    return lax.optimization_barrier(functools.reduce(combine, singles))
+    return pinned(functools.reduce(combine, singles))

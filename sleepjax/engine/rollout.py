@@ -95,7 +95,7 @@ def rollout(
 def _rollout(
     learner: Any, instance: Instance, key: Array, stops: Array, horizon: int, record: tuple[str, ...]
 ) -> Trace:
-    def one_run(learner: Any, instance: Instance, key: Array, stops: Array) -> Trace:
+    def one_run(key: Array, learner: Any, instance: Instance, stops: Array) -> Trace:
         run = Run(learner, instance, key, horizon, record)
         carry, readings = run.advance(run.first, stops, Pace.for_platform(jax.default_backend()))
         fault, times = carry.ledger.fault, stops[1:]
@@ -105,4 +105,4 @@ def _rollout(
 
     blueprint = blueprint_of(Signature(Form.of(learner), Form.of(instance), horizon, record))
     check_recorded(record, blueprint.offered)
-    return tiled_under_vmap(one_run, blueprint.work, blueprint.problem.num_arms)(learner, instance, key, stops)
+    return tiled_under_vmap(one_run, blueprint.work, blueprint.problem.num_arms)(key, learner, instance, stops)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sleepjax.protocol.arrays import FEW_ROWS
+from sleepjax.protocol.arrays import FEW_ROWS, once
 
 
 class Value(NamedTuple):
@@ -59,7 +59,7 @@ def _choose_row(equation: Any, inputs: list[Value], spread: Spread) -> Array | N
     chosen = array[:1]
     for row in range(1, shape[0]):
         chosen = lax.select(index >= row, array[row : row + 1], chosen)
-    return lax.optimization_barrier(chosen)
+    return once(chosen)
 
 
 def _change_row(equation: Any, inputs: list[Value], spread: Spread) -> Array | None:

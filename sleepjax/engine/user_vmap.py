@@ -8,17 +8,25 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from sleepjax.engine.lanes import Lanes
 from sleepjax.engine.widths import choose_lanes
 
 
 def tiled_under_vmap(function: Callable[..., Any], work: int, arms: int) -> Callable[..., Any]:
-    """`function`, which under `vmap` runs one tile after another. See `choose_lanes` for `work` and `arms`."""
-    tiled = jax.custom_batching.custom_vmap(function)
+    """`function` of a key and more, which under `vmap` runs tile after tile. See `choose_lanes` for the sizes."""
+
+    @jax.custom_batching.custom_vmap
+    def tiled(key: Any, *rest: Any) -> Any:
+        # One run goes through `Lanes` too: JAX 0.10 never finishes compiling some reductions in their usual form.
+        lanes = Lanes(1, 0, on_cpu=jax.default_backend() == "cpu")
+        outputs = lanes.map(function, (0, *jax.tree.map(lambda _: None, rest)))(key[None], *rest)
+        return jax.tree.map(lambda array: array[0], outputs)
 
     @tiled.def_vmap
     def over_runs(runs: int, batched: Any, *args: Any) -> tuple[Any, Any]:
         leaves, tree = jax.tree.flatten(args)
-        flags = jax.tree.leaves(batched)
+        flags = [True, *jax.tree.leaves(batched)[1:]]
+        leaves[0] = leaves[0] if batched[0] else jnp.broadcast_to(leaves[0], (runs, *leaves[0].shape))
         lanes = choose_lanes(work, arms, runs, workers=1, most=2**31, platform=jax.default_backend())
 
         def flat(*leaves: Any) -> Any:

@@ -39,7 +39,7 @@ class Deal(NamedTuple):
 class AbstentionGame:
     """See `sleepjax.protocol.game.Game`."""
 
-    hindsight_regions = None
+    hindsight_regions: int | None = None
 
     def __init__(self, instance: AbstentionInstance, needs: Needs, horizon: int) -> None:
         _check_pairing(instance, needs, horizon)

@@ -11,7 +11,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sleepjax.protocol.arrays import once, take
+from sleepjax.protocol.arrays import once, pinned, take
 
 _WORD = 32  # ties are marked in the bits of one word for each column
 _CHAIN = 16  # the longest running total that is written out term by term
@@ -27,7 +27,7 @@ def lowest(scores: Array, chance: Array, allowed: Any = True) -> Array:
     >>> [int(lowest(jnp.array([3.0, 1.0, 1.0]), jnp.float32(chance))) for chance in (0.2, 0.7)]
     [1, 2]
     """
-    scores = once(jnp.where(allowed, scores.astype(jnp.float32), jnp.inf))
+    scores = pinned(jnp.where(allowed, scores.astype(jnp.float32), jnp.inf))
     tied = (scores <= scores.min()) & allowed
     if len(scores) <= _WORD:
         ties = _pack(tied)

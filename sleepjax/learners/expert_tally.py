@@ -7,7 +7,7 @@ from jax import Array
 
 from sleepjax.learners.choosing import lowest, sample
 from sleepjax.learners.tally import lower_bound
-from sleepjax.protocol.arrays import add_at, once, put, take
+from sleepjax.protocol.arrays import add_at, once, pinned, put, take
 from sleepjax.protocol.randomness import uniform
 from sleepjax.protocol.records import Feedback, Obs, Problem
 from sleepjax.protocol.sums import Sum
@@ -61,7 +61,7 @@ class ExpertTally(NamedTuple):
     def choose(self, beta: Any, obs: Obs) -> Array:
         """The expert with the lowest mean - sqrt(beta ln t / n), each tied one being equally likely."""
         totals = self.least.astype(jnp.float32) + self.cost * self.abstentions.astype(jnp.float32)
-        bounds = once(lower_bound(totals, self.count, beta, obs.t))
+        bounds = pinned(lower_bound(totals, self.count, beta, obs.t))
         function = once(sample(jnp.where(bounds <= bounds.min(), self.leaders, 0), uniform(obs.key)))
         members = take(self.errors.total, function)
         return function * len(members) + lowest(members, uniform(obs.key, 1))

@@ -8,13 +8,28 @@ from jax import Array, lax
 
 Tree = TypeVar("Tree")
 
+# Older versions drop barriers before they fuse operations, unless the compiler is told not to, as `simulate` tells it.
+KEEPS_BARRIERS = jax.__version_info__ >= (0, 12)
 SMALL = 512  # arrays of up to this many numbers a run keep the runs on their last axis
 FEW_ROWS = 16  # up to here, one vector pass over a whole array beats addressing a row of it in each run
 
 
 def once(tree: Tree) -> Tree:
     """`tree`, computed once and stored. On a CPU the compiler would repeat its arithmetic in every place of use."""
-    return lax.optimization_barrier(tree) if jax.default_backend() == "cpu" else tree
+    return pinned(tree) if jax.default_backend() == "cpu" else tree
+
+
+def pinned(tree: Tree) -> Tree:
+    """`once` on every backend, for floats that are compared with their own minimum: a repeat might round otherwise."""
+    return lax.optimization_barrier(tree if KEEPS_BARRIERS else jax.tree.map(_made_dear, tree))
+
+
+def _made_dear(array: Any) -> Any:
+    """`array` divided by a 1 that XLA cannot see and LLVM can: XLA never repeats a division, and LLVM removes it."""
+    if not isinstance(array, jax.Array) or array.dtype not in (jnp.float32, jnp.int32, jnp.uint32):
+        return array
+    one = (lax.bitcast_convert_type(array, jnp.int32) | 1) & 1
+    return lax.div(array, one.astype(array.dtype))
 
 
 def arms(count: int) -> Array:
