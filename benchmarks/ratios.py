@@ -1,0 +1,100 @@
+"""sleepjax beside what a user could run instead, in one process and on the same problem."""
+
+import functools
+import math
+
+import numpy as np
+
+import sleepjax as sj
+from benchmarks.cases import awake_sets, through_rollout, through_simulate
+from benchmarks.rivals import graph_learners, numba_loops, peer, plain_abstention, plain_jax
+from benchmarks.timing import Table, agree, spread_means, timed
+
+RULES = ("UCB", "Exp3", "Thompson", "AUER-N", "UCB-SLG", "Exp3.G", "EdgeCatcher", "OTCG")
+_GRAPH_RULES = {"Exp3.G": sj.Exp3G, "EdgeCatcher": sj.EdgeCatcher, "OTCG": sj.OTCG}
+_MOST_GRAPH_ARMS = 50  # their rivals do K^2 work a round
+# What the slowest rivals are given, as a share of the runs.
+_SHARES = {"PyMAB": 1 / 256, ("Thompson", "PyMAB"): 1 / 32, ("Thompson", "plain JAX"): 1 / 16}
+
+
+def _problem(rule, arms, horizon):
+    """A learner, its environment, and its rivals as functions of (means, horizon, runs)."""
+    rng, losses = np.random.default_rng(arms), sj.Bernoulli(spread_means(arms))
+    graph = (rng.random((arms, arms)) < 0.3) | np.eye(arms, dtype=bool)
+    eta, sets = math.sqrt(2 * math.log(arms) / (arms * horizon)), awake_sets(arms)
+    if rule in _GRAPH_RULES:
+        chances = graph * rng.uniform(0.1, 0.9, graph.shape)
+        rivals = {
+            name: lambda means, *sizes, version=version: graph_learners.VERSIONS[rule][version](means, chances, *sizes)
+            for name, version in (("plain JAX", "jax"), ("Numba", "numba"))
+        }
+        return _GRAPH_RULES[rule](), sj.Environment(losses, graph=chances), rivals
+    learner, parts, name, settings = {
+        "UCB": (sj.UCB(), {}, "ucb", ()),
+        "Exp3": (sj.Exp3(eta=eta), {}, "exp3", (eta,)),
+        "Thompson": (sj.Thompson(), {}, "thompson", ()),
+        "AUER-N": (sj.AUERN(), {"graph": graph, "awake": 0.7}, "auer_n", (graph, 0.7)),
+        "UCB-SLG": (sj.UCBSLG(), {"graph": graph, "awake": sj.AwakeSets(sets)}, "ucb_slg", (graph, sets)),
+    }[rule]
+    rivals = {
+        label: lambda *sizes, function=getattr(module, name): function(*sizes, *settings)
+        for label, module in (("plain JAX", plain_jax), ("Numba", numba_loops), ("PyMAB", peer))
+        if hasattr(module, name)
+    }
+    return learner, sj.Environment(losses, **parts), rivals
+
+
+def bandit_ratios(rules, arm_counts, horizon):
+    """Print the table, and return {(rule, arms): ratio to the fastest rival}."""
+    columns = "simulate", "rollout", "plain JAX", "Numba", "PyMAB"
+    table, ratios = Table("Beside the alternatives: M rounds/s", "rule", "K", *columns, "ratio", "agree"), {}
+    for rule in rules:
+        for arms in (arms for arms in arm_counts if rule not in _GRAPH_RULES or arms <= _MOST_GRAPH_ARMS):
+            numbers = {"Thompson": 2560, "OTCG": 40_000 // arms}.get(rule, 10_000 if rule in _GRAPH_RULES else 20_000)
+            runs, means = max(64, min(4096, numbers // arms // 64 * 64)), spread_means(arms)
+            learner, env, rivals = _problem(rule, arms, horizon)
+            ours = timed(through_simulate(learner, env, horizon, runs))
+            seconds = {"simulate": ours.best, "rollout": timed(through_rollout(learner, env, horizon, runs), 1).best}
+            matches = True
+            for name, rival in rivals.items():
+                fewer = max(4, round(runs * _SHARES.get((rule, name), _SHARES.get(name, 1))))
+                timing = timed(functools.partial(rival, means, horizon, fewer), repeats=1 if fewer < runs else 2)
+                seconds[name], matches = timing.best * runs / fewer, matches and agree(ours.values, timing.values)
+            ratios[rule, arms] = min(seconds[name] for name in rivals) / ours.best
+            speeds = [runs * horizon / seconds[name] / 1e6 if name in seconds else "" for name in columns]
+            table.add(rule, arms, *speeds, f"{ratios[rule, arms]:.1f}x", "yes" if matches else "NO")
+    return ratios
+
+
+def abstention_ratios(horizon):
+    """The same for the first paper's 2,100 experts, at its 18 costs."""
+    table, ratios = Table("Abstention, K = 2,100: M rounds/s", "learner", "simulate", "plain JAX", "ratio", "agree"), {}
+    data, costs, draws, seeds = sj.load_dataset("digits", positive=8, quiet=True), np.linspace(0.05, 0.9, 18), 2, 2
+    tables = [sj.Abstention(data, cost=0).table(0, draw) for draw in range(draws)]
+    flat = np.stack([one.errors for one in tables]), tables[0].pattern, costs
+    env, rounds = sj.Abstention(data, cost=sj.over("cost", costs)), len(costs) * draws * seeds * horizon
+    for learner in (sj.UCBABS(), sj.UCBNT(), sj.UCBGT(), sj.UCB(), sj.FS()):
+        simulate = functools.partial(sj.simulate, [learner], env, horizon=horizon, draws=draws, seeds=seeds)
+        ours = timed(lambda simulate=simulate: simulate(progress=False).loss.values[..., -1] / horizon)
+        plain = timed(functools.partial(plain_abstention.mean_losses, learner.label, 21, horizon, seeds, *flat), 1)
+        ratios[learner.label, 2100] = plain.best / ours.best
+        speeds = (rounds / one.best / 1e6 for one in (ours, plain))
+        matches = abs(ours.values.mean() - plain.values.mean()) < 0.01
+        table.add(learner.label, *speeds, f"{plain.best / ours.best:.0f}x", "yes" if matches else "NO")
+    return ratios
+
+
+def draw_chart(ratios, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 0.17 * len(ratios) + 0.9), layout="constrained")
+    ax = figure.subplots()
+    bars = ax.barh([f"{rule}, K = {arms:,}" for rule, arms in ratios], list(ratios.values()), color="#0072B2")
+    ax.bar_label(bars, fmt="%.1fx", padding=2, fontsize=7)
+    ax.axvline(1, color="black", linewidth=0.8)
+    ax.axvline(2, color="black", linewidth=0.8, linestyle=":")
+    ax.set(xscale="log", xlabel="speed of simulate / speed of the fastest alternative", ylim=(len(ratios) - 0.4, -0.6))
+    ax.set_xticks([1, 2, 5, 10, 20, 50, 100], labels=[f"{tick}x" for tick in (1, 2, 5, 10, 20, 50, 100)])
+    ax.tick_params(labelsize=7)
+    ax.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=130)
