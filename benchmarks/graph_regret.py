@@ -76,7 +76,7 @@ def main():
     instances = ["strongly_observable", "weakly_observable", "unobservable", "faulty_bandit"]
     parser.add_argument("part", choices=["held-out", "tuning", "switching", "sensors", *instances])
     parser.add_argument("--data", help="the folder that holds graphs/grenoble_link_probabilities.txt")
-    parser.add_argument("--horizon", type=int, default=HORIZON)
+    parser.add_argument("--horizon", type=int, default=HORIZON, help="for the regret tables")
     given = parser.parse_args()
     means, horizon = typical_means(10), given.horizon
     if given.part in ("held-out", "tuning"):
@@ -91,11 +91,11 @@ def main():
             parser.error("sensors needs --data")
         table = regrets(sensor_graphs(given.data), sj.Bernoulli(typical_means(50, gap=0.2)), horizon, 4)
     elif given.part == "faulty_bandit":
-        env = functools.partial(sj.instances.faulty_bandit, horizon)
-        table = exponents(env, "eps", horizon=horizon, axes={"eps": [0.03, 0.1, 0.3, 1.0]}, draws=32)
+        env = functools.partial(sj.instances.faulty_bandit, 32_000, num_arms=4)
+        table = exponents(env, "eps", horizon=32_000, axes={"eps": [0.04, 0.64]}, draws=32)
     else:
-        env = functools.partial(getattr(sj.instances, given.part), eps=0.5)
-        horizons = sj.over("horizon", [horizon // 20, horizon // 5, horizon])
+        env = functools.partial(getattr(sj.instances, given.part), num_arms=4, eps=0.5)
+        horizons = sj.over("horizon", [2_000, 32_000])
         table = exponents(env, "horizon", horizon=horizons, draws=64)
     print(table.to_string())
 
