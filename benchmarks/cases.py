@@ -14,7 +14,7 @@ import numpy as np
 
 import sleepjax as sj
 from benchmarks.timing import spread_means, timed
-from sleepjax.engine.blueprint import blueprint_of
+from sleepjax.engine.core.blueprint import blueprint_of
 from sleepjax.experiments.experiment import load_experiment
 
 KINDS = ("bandit", "sleeping", "awake sets", "stochastic graph", "switching", "abstention")
@@ -46,7 +46,9 @@ def environment_table(kind, arms):
         experts = _table("Hyperplanes", count=max(1, arms // rings), rings=rings)
         return _table("Abstention", data="breast_cancer", cost=0.2, experts=experts)
     if kind == "awake sets":
-        return _table("Environment", losses=losses, graph=graph, awake=_table("AwakeSets", sets=awake_sets(arms).tolist()))
+        return _table(
+            "Environment", losses=losses, graph=graph, awake=_table("AwakeSets", sets=awake_sets(arms).tolist())
+        )
     if kind == "switching":
         return _table("Environment", losses=_table("Switching", means=[means, means[::-1]], period=100))
     others = {

@@ -14,7 +14,7 @@ import numpy as np
 import sleepjax as sj
 from benchmarks.rivals import plain_jax
 from benchmarks.timing import Table, agree, hardware, spread_means, timed
-from sleepjax.engine.run import Pace
+from sleepjax.engine.core.run import Pace
 
 ARMS = 10
 PACES = (Pace(1, 1), Pace(32, 1), Pace(32, 4), Pace(32, 8), Pace(128, 16))
@@ -91,7 +91,9 @@ def main():
     print(hardware())
     matches = [*check_against_cpu(in_time), *time_beside_plain_jax(in_time)]
     try_settings(in_time)
-    print(f"\n{time.monotonic() - started:.0f} s; {sum(skipped)} rows skipped for time; {matches.count(False)} disagree")
+    print(
+        f"\n{time.monotonic() - started:.0f} s; {sum(skipped)} rows skipped for time; {matches.count(False)} disagree"
+    )
     sys.exit(not all(matches))
 
 

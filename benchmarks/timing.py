@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from sleepjax.engine.machine import device_name
+from sleepjax.engine.sweeps.machine import device_name
 
 
 class Timing(NamedTuple):

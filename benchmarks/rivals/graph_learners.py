@@ -2,26 +2,24 @@
 
 Each function takes (means, graph, horizon, runs, seed) for Bernoulli losses and returns every run's final regret.
 Only the rounds are written afresh. The rare searches over thresholds are the library's in the JAX versions, and are in
-`graph_searches.py` for Numba. Run this file to time them all beside `sj.simulate`.
+`graph_searches.py` for Numba.
 """
 
-import argparse
 import functools
 import math
-import time
 
 import jax
 import jax.numpy as jnp
 import numba
 import numpy as np
-from graph_searches import best_cover, best_independence, best_optimism, due, out_weights
 from jax import lax
 
 import sleepjax as sj
-from sleepjax.learners.branching import either, is_due
-from sleepjax.learners.domination import cheapest_cover, leaving_weights, strong_limits
-from sleepjax.learners.independence import least_independence
-from sleepjax.learners.optimistic_graph import optimistic_threshold
+from benchmarks.rivals.graph_searches import best_cover, best_independence, best_optimism, due, out_weights
+from sleepjax.learners.rules.branching import either, is_due
+from sleepjax.learners.stochastic_graphs.domination import cheapest_cover, leaving_weights, strong_limits
+from sleepjax.learners.stochastic_graphs.independence import least_independence
+from sleepjax.learners.stochastic_graphs.optimistic_graph import optimistic_threshold
 
 EDGE, OTCG = sj.EdgeCatcherConstants(), sj.OTCGConstants()
 KEEP, STRONG_COST, WEAK_COST, BLOCK = EDGE.keep, EDGE.strong_cost, EDGE.weak_cost, EDGE.block
@@ -329,47 +327,8 @@ def _in_parallel(one_run):
 edge_catcher_numba, otcg_numba = _in_parallel(_edge_catcher_run), _in_parallel(_otcg_run)
 
 
-def ours(learner, means, graph, horizon, runs, seed=0):
-    env = sj.Environment(sj.Bernoulli(means), graph=graph)
-    return sj.simulate([learner], env, horizon=horizon, seeds=runs, key=seed, checkpoints=1).regret.values.ravel()
-
-
 VERSIONS = {
-    "Exp3.G": {"sleepjax": functools.partial(ours, sj.Exp3G()), "jax": exp3g_jax, "numba": exp3g_numba},
-    "EdgeCatcher": {
-        "sleepjax": functools.partial(ours, sj.EdgeCatcher()),
-        "jax": edge_catcher_jax,
-        "numba": edge_catcher_numba,
-    },
-    "OTCG": {"sleepjax": functools.partial(ours, sj.OTCG()), "jax": otcg_jax, "numba": otcg_numba},
+    "Exp3.G": {"jax": exp3g_jax, "numba": exp3g_numba},
+    "EdgeCatcher": {"jax": edge_catcher_jax, "numba": edge_catcher_numba},
+    "OTCG": {"jax": otcg_jax, "numba": otcg_numba},
 }
-
-
-def main():
-    parser = argparse.ArgumentParser(description="Time the graph learners beside plain JAX and Numba.")
-    parser.add_argument("--learners", nargs="+", default=list(VERSIONS), choices=list(VERSIONS))
-    parser.add_argument("--versions", nargs="+", default=["sleepjax", "jax", "numba"])
-    parser.add_argument("--arms", type=int, default=10)
-    parser.add_argument("--density", type=float, default=0.5, help="the share of the possible edges that can appear")
-    parser.add_argument("--no-loops", action="store_true", help="leave out the self-loops: a weakly observable graph")
-    parser.add_argument("--horizon", type=int, default=20_000)
-    parser.add_argument("--runs", type=int, default=256)
-    given = parser.parse_args()
-    rng, size = np.random.default_rng(0), given.arms
-    support = rng.random((size, size)) < given.density
-    np.fill_diagonal(support, not given.no_loops)
-    problem = np.linspace(0.3, 0.7, size), support * rng.uniform(0.1, 0.9, (size, size)), given.horizon, given.runs
-    for name in given.learners:
-        for version in given.versions:
-            VERSIONS[name][version](*problem)
-            start = time.perf_counter()
-            regret = VERSIONS[name][version](*problem, 1)
-            speed = given.horizon * given.runs / (time.perf_counter() - start) / 1e6
-            error = regret.std() / math.sqrt(given.runs)
-            print(
-                f"{name:12} {version:9} {speed:7.2f} M rounds/s   regret {regret.mean():.0f} +- {error:.0f}", flush=True
-            )
-
-
-if __name__ == "__main__":
-    main()

@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from sleepjax.learners.domination import EXACT_ARMS, GRID
+from sleepjax.learners.stochastic_graphs.domination import EXACT_ARMS, GRID
 
 
 @numba.njit

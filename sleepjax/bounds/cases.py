@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from sleepjax.engine.arguments import MAX_HORIZON, checkpoint_times
-from sleepjax.engine.grid import Grid
-from sleepjax.engine.provenance import describe
+from sleepjax.engine.core.arguments import MAX_HORIZON, checkpoint_times
+from sleepjax.engine.saving.provenance import describe
+from sleepjax.engine.sweeps.grid import Grid
 from sleepjax.errors import InputError, check_numbers
-from sleepjax.learners.ucb import UCB
+from sleepjax.learners.stochastic.ucb import UCB
 from sleepjax.protocol.axes import find_axes, over
 from sleepjax.protocol.keys import key_words
 

@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array, lax
 
 from sleepjax.data.dataset import Dataset
-from sleepjax.engine.arguments import as_arrays, check_horizon, check_learner_form
-from sleepjax.engine.faults import NO_FAULT, NOT_FINITE, fault_at, fault_error
+from sleepjax.engine.core.arguments import as_arrays, check_horizon, check_learner_form
+from sleepjax.engine.core.faults import NO_FAULT, NOT_FINITE, fault_at, fault_error
+from sleepjax.engine.core.run import Run
 from sleepjax.engine.purity import impurities
-from sleepjax.engine.run import Run
 from sleepjax.environments.abstention import Abstention
 from sleepjax.environments.availability import AwakeSets
 from sleepjax.environments.environment import Environment

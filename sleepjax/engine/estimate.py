@@ -7,13 +7,13 @@ from typing import Any
 
 import jax
 
-from sleepjax.engine.blueprint import size_in_bytes
-from sleepjax.engine.collection import fits_in_memory, result_bytes, variables_of
-from sleepjax.engine.machine import Budget, device_name, devices
-from sleepjax.engine.program import Layout
-from sleepjax.engine.runner import Batch, Progress
-from sleepjax.engine.sweep import Sweep
-from sleepjax.engine.tiles import Tile, check_states_fit, waves_of
+from sleepjax.engine.core.blueprint import size_in_bytes
+from sleepjax.engine.sweeps.collection import fits_in_memory, result_bytes, variables_of
+from sleepjax.engine.sweeps.machine import Budget, device_name, devices
+from sleepjax.engine.sweeps.program import Layout
+from sleepjax.engine.sweeps.runner import Batch, Progress
+from sleepjax.engine.sweeps.sweep import Sweep
+from sleepjax.engine.sweeps.tiles import Tile, check_states_fit, waves_of
 from sleepjax.errors import readable_bytes
 
 _TRIAL_SECONDS, _TRIAL_DRAWS, _TRIAL_SEEDS = 0.1, 2**11, 2**22

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from sleepjax.engine.arguments import as_arrays, check_horizon, check_learner_form
-from sleepjax.engine.faults import ASLEEP, NOT_FINITE, OUT_OF_RANGE, fault_error
+from sleepjax.engine.core.arguments import as_arrays, check_horizon, check_learner_form
+from sleepjax.engine.core.faults import ASLEEP, NOT_FINITE, OUT_OF_RANGE, fault_error
 from sleepjax.engine.live_rounds import ArmRounds, ExpertRounds, Shown
 from sleepjax.errors import InputError
 from sleepjax.protocol.axes import find_axes

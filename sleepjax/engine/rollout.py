@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from sleepjax.engine.arguments import (
+from sleepjax.engine.batching.user_vmap import tiled_under_vmap
+from sleepjax.engine.core.arguments import (
     as_arrays,
     check_horizon,
     check_learner_form,
@@ -16,10 +17,9 @@ from sleepjax.engine.arguments import (
     checkpoint_times,
     record_names,
 )
-from sleepjax.engine.blueprint import Form, Signature, blueprint_of
-from sleepjax.engine.faults import NO_FAULT, fault_error
-from sleepjax.engine.run import Pace, Run
-from sleepjax.engine.user_vmap import tiled_under_vmap
+from sleepjax.engine.core.blueprint import Form, Signature, blueprint_of
+from sleepjax.engine.core.faults import NO_FAULT, fault_error
+from sleepjax.engine.core.run import Pace, Run
 from sleepjax.errors import InputError
 from sleepjax.protocol.axes import find_axes
 from sleepjax.protocol.game import Instance

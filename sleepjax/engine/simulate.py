@@ -7,15 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from sleepjax.engine import hosts
-from sleepjax.engine.collection import check_result_fits, variables_of
-from sleepjax.engine.execution import execute
-from sleepjax.engine.journal import Journal
-from sleepjax.engine.machine import Budget
-from sleepjax.engine.provenance import attributes_of, check_attributes, fingerprint_of, settings_of, shard_attributes
-from sleepjax.engine.resume import Destination
-from sleepjax.engine.sweep import Sweep
-from sleepjax.engine.tiles import check_states_fit
+from sleepjax.engine.saving.journal import Journal
+from sleepjax.engine.saving.provenance import (
+    attributes_of,
+    check_attributes,
+    fingerprint_of,
+    settings_of,
+    shard_attributes,
+)
+from sleepjax.engine.saving.resume import Destination
+from sleepjax.engine.sweeps import hosts
+from sleepjax.engine.sweeps.collection import check_result_fits, variables_of
+from sleepjax.engine.sweeps.execution import execute
+from sleepjax.engine.sweeps.machine import Budget
+from sleepjax.engine.sweeps.sweep import Sweep
+from sleepjax.engine.sweeps.tiles import check_states_fit
 from sleepjax.errors import InputError
 
 if TYPE_CHECKING:

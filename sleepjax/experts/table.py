@@ -74,7 +74,7 @@ class ExpertTable:
             leader=leader.astype(np.int32),
             error_rate=(totals / len(errors)).astype(np.float32).ravel(),
             abstention_rate=np.repeat(1 - counts.sum(0) / len(errors), totals.shape[1]).astype(np.float32),
-            exact_regions=len(means) == len(accepts),
+            exact_regions=len(np.unique(groups)) == len(accepts),
         )
         vars(table)["names"] = names
         return table

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sleepjax.engine import storage
-from sleepjax.engine.provenance import describe_indices, difference
+from sleepjax.engine.saving import storage
+from sleepjax.engine.saving.provenance import describe_indices, difference
 from sleepjax.errors import InputError
 
 if TYPE_CHECKING:

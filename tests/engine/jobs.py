@@ -9,7 +9,8 @@ import jax
 import psutil
 
 import sleepjax as sj
-from sleepjax.engine import journal, runner, storage
+from sleepjax.engine.saving import journal, storage
+from sleepjax.engine.sweeps import runner
 from tests.engine.helpers import Fixed
 
 HORIZON, CHUNK, TILES = 1000, 20, 6

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import sleepjax as sj
-from sleepjax.engine.grid import Grid
-from sleepjax.engine.sweep import Sweep
+from sleepjax.engine.sweeps.grid import Grid
+from sleepjax.engine.sweeps.sweep import Sweep
 from tests.engine.helpers import ENV, MEANS, SMALL, Fixed, assert_run_is_rollout, assert_same_numbers
 
 

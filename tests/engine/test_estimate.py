@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 import sleepjax as sj
-from sleepjax.engine import estimate, machine, runner
+from sleepjax.engine import estimate
+from sleepjax.engine.sweeps import machine, runner
 from tests.engine.helpers import ENV, SMALL, compilations
 
 

@@ -7,8 +7,8 @@ import pytest
 from jax import lax
 
 import sleepjax as sj
-from sleepjax.engine import lanes as lanes_module
-from sleepjax.engine.lanes import Lanes, PlainVmap
+from sleepjax.engine.batching import lanes as lanes_module
+from sleepjax.engine.batching.lanes import Lanes, PlainVmap
 from sleepjax.protocol.arrays import add_at, put, take
 
 WIDTH = 5

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 import sleepjax as sj
-from sleepjax.engine.indices import block_of
+from sleepjax.engine.sweeps.indices import block_of
 from tests.engine.helpers import SMALL
 
 ENV = sj.Environment(sj.Bernoulli(sj.RandomMeans(3)), awake=sj.over("p", [0.5, 0.9]))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import sleepjax as sj
-from sleepjax.engine import runner
+from sleepjax.engine.sweeps import runner
 from tests.engine.helpers import ENV, MEANS, SMALL, Fixed, compilations
 
 

@@ -10,8 +10,9 @@ import pytest
 import xarray as xr
 
 import sleepjax as sj
-from sleepjax.engine import journal, runner, storage
-from sleepjax.engine.machine import Budget
+from sleepjax.engine.saving import journal, storage
+from sleepjax.engine.sweeps import runner
+from sleepjax.engine.sweeps.machine import Budget
 from tests.engine.helpers import ENV, MEANS, SMALL, assert_same_numbers
 
 ROUNDS = 3 * 60  # three tiles
@@ -57,7 +58,7 @@ def meter(monkeypatch):
                 report(batch.tiles[0], batch.progress[0])
                 tick()
 
-    monkeypatch.setattr("sleepjax.engine.execution.run_batches", run_batches)
+    monkeypatch.setattr("sleepjax.engine.sweeps.execution.run_batches", run_batches)
     return meter
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import sleepjax as sj
-from sleepjax.engine import runner, tiles
-from sleepjax.engine.arguments import checkpoint_times
-from sleepjax.engine.blueprint import blueprint_of
+from sleepjax.engine.core.arguments import checkpoint_times
+from sleepjax.engine.core.blueprint import blueprint_of
+from sleepjax.engine.sweeps import runner, tiles
 from tests.engine.helpers import ENV, MEANS, SMALL, Fixed, assert_run_is_rollout, assert_same_numbers, compilations
 
 RANDOM = sj.Environment(sj.Bernoulli(sj.RandomMeans(3)), graph=sj.graphs.ErdosRenyi(density=0.4), awake=0.8)

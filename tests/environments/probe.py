@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import sleepjax as sj
-from sleepjax.learners.choosing import sample
+from sleepjax.learners.rules.choosing import sample
 from sleepjax.protocol.randomness import uniform
 
 RECORD = ("action", "pulls", "observations", "expert_regret")

@@ -7,8 +7,8 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 import sleepjax as sj
-from sleepjax.engine.grid import Grid
-from sleepjax.engine.provenance import describe
+from sleepjax.engine.saving.provenance import describe
+from sleepjax.engine.sweeps.grid import Grid
 from sleepjax.experiments.names import find_learner, find_public, learner_classes, public_names
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

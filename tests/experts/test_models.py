@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import sleepjax as sj
-from sleepjax.engine.provenance import describe
+from sleepjax.engine.saving.provenance import describe
 
 FromModels = sj.experts.FromModels
 RNG = np.random.default_rng(0)

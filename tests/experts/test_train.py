@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sleepjax as sj
-from sleepjax.engine.provenance import describe
+from sleepjax.engine.saving.provenance import describe
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(-1, 1, (3000, 2))

@@ -9,8 +9,8 @@ import pytest
 from scipy import optimize, special
 
 import sleepjax as sj
-from sleepjax.learners.sleeping_exp3 import average_chance
-from sleepjax.learners.tsallis_inf import tsallis_distribution
+from sleepjax.learners.adversarial.sleeping_exp3 import average_chance
+from sleepjax.learners.adversarial.tsallis_inf import tsallis_distribution
 from sleepjax.protocol.randomness import uniform
 from tests.replay import watch
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from sleepjax.learners import beta
+from sleepjax.learners.rules import beta
 
 SHAPES = [1, 2, 5, 30, 1000, 10**5, 10**7, 2 * 10**9]
 DRAWS = 2**14

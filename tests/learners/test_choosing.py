@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from sleepjax.learners.choosing import lowest, sample
+from sleepjax.learners.rules.choosing import lowest, sample
 
 SIZES = [1, 2, 10, 17, 32, 33, 100, 101, 2101]
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import sleepjax as sj
-from sleepjax.learners.domination import cheapest_cover, even_cover, strong_limits
-from sleepjax.learners.independence import least_independence
+from sleepjax.learners.stochastic_graphs.domination import cheapest_cover, even_cover, strong_limits
+from sleepjax.learners.stochastic_graphs.independence import least_independence
 from sleepjax.protocol.keys import as_key
 from sleepjax.protocol.randomness import uniform
 from tests.learners import graph_references as plain

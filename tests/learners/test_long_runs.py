@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import sleepjax as sj
-from sleepjax.learners.weights import relative_weights
+from sleepjax.learners.rules.weights import relative_weights
 
 SLOW = () if os.environ.get("SLEEPJAX_LONG_TESTS") else (sj.Exp3ABS, sj.Exp3Edge, sj.EdgeCatcher)
 LOSSES = sj.Bernoulli([0.9, 0.5])

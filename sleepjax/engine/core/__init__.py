@@ -1,0 +1,1 @@
+"""One run, as pure traced code."""

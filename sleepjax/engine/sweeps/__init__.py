@@ -1,0 +1,1 @@
+"""From a grid of settings to tiles on every core, device and host."""

@@ -1,0 +1,59 @@
+"""What a result calls the values of an axis, and which names an axis or a variable may have."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sleepjax.engine.core.ledger import ALWAYS_RECORDED, RECORDABLE
+from sleepjax.engine.saving.storage import check_text
+from sleepjax.errors import InputError
+from sleepjax.protocol.axes import Axis
+
+OWN_COORDINATES = ("learner", "draw", "seed", "t", "arm", "arm_name")
+_SELECTION_OPTIONS = ("indexers", "method", "tolerance", "missing_dims")  # keywords of xarray's sel and isel
+
+
+def check_axis_name(name: str) -> None:
+    import xarray
+
+    taken = name in (*OWN_COORDINATES, *ALWAYS_RECORDED, *RECORDABLE, *_SELECTION_OPTIONS) or name.startswith("_")
+    if taken or hasattr(xarray.Dataset, name) or hasattr(xarray.DataArray, name):
+        other = {"data": "dataset", "T": "horizon"}.get(name, f"{name.strip('_')}_value")
+        raise InputError(
+            f"An axis named {name!r} would shadow a part of the result. Choose another name, such as {other!r}."
+        )
+
+
+def coordinates_of(uses: Sequence[Axis]) -> np.ndarray:
+    """From the uses of one name: their labels; else the first plain values; else the values' names; else 0, 1, ..."""
+    name = uses[0].name
+    plain = [use.labels for use in uses if use.labels] + [use.values for use in uses if is_plain(use)]
+    if not plain:
+        names = [_name_of(value) for value in uses[0].values]
+        return _texts(name, names) if len(set(names)) == len(names) else np.arange(len(names))
+    kinds = {np.asarray(value).dtype.kind if _is_scalar(value) else "O" for value in plain[0]}
+    coords = np.array(plain[0]) if kinds <= set("iuf") or kinds == {"b"} else _texts(name, plain[0])
+    if len(np.unique(coords)) < len(coords):
+        raise InputError(f"The axis {name!r} repeats a value. To keep both, label them in a dict.")
+    return coords
+
+
+def is_plain(axis: Axis) -> bool:
+    """Whether its values can stand for themselves in a result."""
+    return all(map(_is_scalar, axis.values))
+
+
+def _is_scalar(value: Any) -> bool:
+    return value is None or isinstance(value, str | int | float) or getattr(value, "shape", None) == ()
+
+
+def _name_of(value: Any) -> str:
+    if _is_scalar(value):
+        return str(value)
+    names = (getattr(value, attribute, None) for attribute in ("name", "__name__"))
+    return next((name for name in names if isinstance(name, str) and name), type(value).__name__)
+
+
+def _texts(name: str, values: Sequence[Any]) -> np.ndarray:
+    return np.array([check_text(f"The axis {name!r}", str(value)) for value in values])

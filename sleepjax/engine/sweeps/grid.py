@@ -1,0 +1,174 @@
+"""The points of a sweep: its axes, and the learner, environment and horizon at each point."""
+
+import inspect
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sleepjax.engine.core.arguments import as_arrays, check_horizon, check_learner_form
+from sleepjax.engine.saving.storage import check_text
+from sleepjax.engine.sweeps.coordinates import check_axis_name, coordinates_of, is_plain
+from sleepjax.errors import InputError
+from sleepjax.protocol.axes import MAX_POINTS, Axis, find_axes, over, substitute
+from sleepjax.protocol.records import label_of
+
+Point = dict[str, int]  # an index along each of some axes
+
+
+class World(NamedTuple):
+    point: Point
+    env: Any
+    horizon: int
+
+
+class Pair(NamedTuple):
+    """A learner and a world that agree on the axes they share."""
+
+    label: str
+    point: Point
+    learner: Any
+    world: int
+
+
+class Grid:
+    """Expands `over` in the learners, the environment and the horizon.
+
+    Attributes:
+        coords: each axis's coordinates, in the result's order.
+        worlds: an environment and horizon for each point of the axes that touch them.
+        pairs: each learner at each point of the axes that touch it or the worlds.
+    """
+
+    def __init__(self, learners: Any, env: Any, horizon: Any, axes: Mapping[str, Any] | None) -> None:
+        self.learners = _by_label(learners)
+        if not isinstance(axes, Mapping | None):
+            raise InputError(f"axes must be a dict from names to lists of values, not {axes!r:.60}.")
+        given = [over(name, values) for name, values in (axes or {}).items()]
+        self.coords: dict[str, np.ndarray] = {}
+        self._uses: dict[str, list[Axis]] = {}
+        arguments = _arguments(env, horizon, [given, horizon, self.learners]) if _is_function(env) else None
+        self.env = env if arguments is None else {"function": env, "arguments": arguments}
+        _check_size({axis.name: axis for axis in find_axes([given, self.env, horizon, self.learners])}.values())
+        self._meet([given, arguments, horizon])
+        self.worlds = list(self._worlds(env, arguments, horizon))
+        self._meet(self.learners)
+        self.pairs = [pair for label, learner in self.learners.items() for pair in self._pairs(label, learner)]
+        for axis in given:
+            if not any(axis.name in pair.point for pair in self.pairs):
+                raise InputError(f"Nothing uses the axis {axis.name!r}: env must be a function with that parameter.")
+
+    def describe(self, point: Point) -> str:
+        return ", ".join(f"{name}={self.coords[name][index]}" for name, index in point.items())
+
+    def _meet(self, setting: Any) -> list[str]:
+        """Note the axes in `setting`, and return their names."""
+        found = list(find_axes(setting))
+        for axis in found:
+            uses = self._uses.setdefault(axis.name, [])
+            if not any(axis is use for use in uses):
+                check_axis_name(axis.name)
+                for use in uses:
+                    _check_together(use, axis)
+                uses.append(axis)
+                _check_size(uses[0] for uses in self._uses.values())
+                self.coords[axis.name] = coordinates_of(uses)
+        return list(dict.fromkeys(axis.name for axis in found))
+
+    def _points(self, names: Iterable[str], fixed: Point) -> Iterator[Point]:
+        free = [name for name in names if name not in fixed]
+        for indices in itertools.product(*(range(len(self.coords[name])) for name in free)):
+            yield fixed | dict(zip(free, indices, strict=True))
+
+    def _worlds(self, env: Any, arguments: dict[str, Any] | None, horizon: Any) -> Iterator[World]:
+        first = None
+        for outer in self._points(self._meet([arguments, horizon]), {}):
+            rounds = check_horizon(substitute(horizon, outer))
+            made = env if arguments is None else env(**substitute(arguments, outer))
+            if first is None:
+                first, names = list(find_axes(made)), self._meet(made)
+            elif arguments is not None:
+                _check_same_axes(first, list(find_axes(made)))
+            for point in self._points(names, outer):
+                concrete = substitute(made, point)
+                if isinstance(concrete, type) or not hasattr(concrete, "make_instance"):
+                    raise InputError(f"env must be an sj.Environment or an sj.Abstention, not {concrete!r:.60}.")
+                yield World(point, concrete, rounds)
+
+    def _pairs(self, label: str, learner: Any) -> Iterator[Pair]:
+        names, made = self._meet(learner), {}
+        for number, world in enumerate(self.worlds):
+            for point in self._points(names, world.point):
+                own = tuple(point[name] for name in names)
+                if own not in made:
+                    concrete = substitute(learner, point)
+                    check_learner_form(concrete)
+                    made[own] = as_arrays(concrete)
+                yield Pair(label, point, made[own], number)
+
+
+def _is_function(env: Any) -> bool:
+    return callable(env) and not isinstance(env, type)
+
+
+def _arguments(function: Any, horizon: Any, settings: Any) -> dict[str, Any]:
+    """What to pass an `env` that is a function: the axes that its parameters default to, or name in `settings`."""
+    known = {axis.name: axis for axis in reversed(list(find_axes(settings)))} | {"horizon": horizon}
+    arguments = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if next(find_axes(parameter.default), None):
+            arguments[name] = parameter.default
+        elif name in known:
+            arguments[name] = known[name]
+        elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD:
+            raise InputError(f"env's parameter {name!r} names no axis. Give its values in axes={{{name!r}: [...]}}.")
+    return arguments
+
+
+def _check_size(axes: Iterable[Axis]) -> None:
+    if (count := math.prod(len(axis.values) for axis in axes)) > MAX_POINTS:
+        raise InputError(f"A sweep is limited to {MAX_POINTS:,} points, but its axes make {count:,}.")
+
+
+def _check_together(one: Axis, other: Axis) -> None:
+    """Refuse two uses of a name that cannot be paired by position."""
+    if len(one.values) != len(other.values):
+        found = f"{len(one.values)} values in one place and {len(other.values)} in another"
+    elif one.labels and other.labels and one.labels != other.labels:
+        found = f"the labels {one.labels} in one place and {other.labels} in another"
+    else:
+        return
+    raise InputError(f"Uses of the axis {one.name!r} move together, but it has {found}.")
+
+
+def _check_same_axes(first: list[Axis], later: list[Axis]) -> None:
+    """An axis has one set of coordinates, which must be true at every point of an `env` that is a function."""
+    names = [[axis.name for axis in axes] for axes in (first, later)]
+    if names[0] != names[1]:
+        raise InputError(f"env must use the same axes at every point, but has {names[0]} and then {names[1]}.")
+    labelled = {axis.name for axis in first if axis.labels}
+    for one, other in zip(first, later, strict=True):
+        _check_together(one, other)
+        if one.name not in labelled and is_plain(one) and not (is_plain(other) and one.values == other.values):
+            raise InputError(f"env gives the axis {one.name!r} other values at another point. Label them in a dict.")
+
+
+def _by_label(learners: Any) -> dict[str, Any]:
+    if isinstance(learners, Mapping):
+        labels, listed = [str(label) for label in learners], list(learners.values())
+    else:
+        several = isinstance(learners, Iterable) and not isinstance(learners, str) and not hasattr(learners, "step")
+        listed = list(learners) if several else [learners]
+        if any(isinstance(learner, Axis) for learner in listed):
+            raise InputError("A learner that is itself swept needs a label: {label: sj.over(...)}.")
+        labels = [label_of(learner) for learner in listed]
+    if not listed:
+        raise InputError("There are no learners to simulate.")
+    for label, count in Counter(labels).items():
+        check_text("A learner's label", label)
+        if count > 1:
+            raise InputError(f"{count} learners share the label {label!r}. Name them in a dict: {{label: learner}}.")
+    return dict(zip(labels, listed, strict=True))

@@ -1,0 +1,72 @@
+"""Counts and mean losses of abstention experts, for learners that update all members of a function together."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from sleepjax.learners.rules.choosing import lowest, sample
+from sleepjax.learners.rules.tally import lower_bound
+from sleepjax.protocol.arrays import add_at, once, pinned, put, take
+from sleepjax.protocol.randomness import uniform
+from sleepjax.protocol.records import Feedback, Obs, Problem
+from sleepjax.protocol.sums import Sum
+
+
+class ExpertTally(NamedTuple):
+    """An expert's total loss is its `errors` plus the cost times its function's `abstentions`.
+
+    Members of a function differ only in their errors, so only each function's best members can have the lowest index.
+    """
+
+    count: Array  # (functions,), from 1
+    abstentions: Array  # (functions,)
+    errors: Sum  # (functions, members)
+    least: Array  # (functions,): the least errors of any member
+    leaders: Array  # (functions,): how many members have so few
+    cost: Array
+
+    @staticmethod
+    def start(problem: Problem) -> "ExpertTally":
+        assert problem.experts is not None
+        functions, members = problem.experts.functions, problem.experts.members
+        errors = Sum.zeros((functions, members), whole=problem.experts.binary)
+        counts = jnp.ones(functions, jnp.int32), jnp.zeros(functions, jnp.int32)
+        return ExpertTally(*counts, errors, *_leaders(errors.total), problem.cost)
+
+    def played(self, last: Feedback) -> Array:
+        """The function of the last round's expert, or -1 in round 1."""
+        return last.action // self.errors.total.shape[1]
+
+    def add(self, updated: Array, last: Feedback) -> "ExpertTally":
+        """Count the last round for the `updated` functions. A prediction whose label was not shown counts as right."""
+        updated &= last.action >= 0
+        errors = self.errors.add(jnp.where((updated & last.accepts)[:, None], last.errors, 0))
+        count, abstentions = (
+            self.count + updated.astype(jnp.int32),
+            self.abstentions + (updated & ~last.accepts).astype(jnp.int32),
+        )
+        return ExpertTally(count, abstentions, errors, *_leaders(errors.total), self.cost)
+
+    def add_played(self, last: Feedback) -> "ExpertTally":
+        """`add` for the played expert's function alone, with no work on the others' members."""
+        function = self.played(last)
+        accepted = take(last.accepts, function)
+        errors = self.errors.add_at(function, jnp.where(accepted, take(last.errors, function), 0))
+        least, leaders = _leaders(take(errors.total, function))
+        count, abstentions = add_at(self.count, function, 1), add_at(self.abstentions, function, ~accepted)
+        least, leaders = put(self.least, function, least), put(self.leaders, function, leaders)
+        return ExpertTally(count, abstentions, errors, least, leaders, self.cost)
+
+    def choose(self, beta: Any, obs: Obs) -> Array:
+        """The expert with the lowest mean - sqrt(beta ln t / n), each tied one being equally likely."""
+        totals = self.least.astype(jnp.float32) + self.cost * self.abstentions.astype(jnp.float32)
+        bounds = pinned(lower_bound(totals, self.count, beta, obs.t))
+        function = once(sample(jnp.where(bounds <= bounds.min(), self.leaders, 0), uniform(obs.key)))
+        members = take(self.errors.total, function)
+        return function * len(members) + lowest(members, uniform(obs.key, 1))
+
+
+def _leaders(errors: Array) -> tuple[Array, Array]:
+    least = errors.min(-1)
+    return least, (errors == least[..., None]).sum(-1, dtype=jnp.int32)

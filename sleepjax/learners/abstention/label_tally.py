@@ -1,0 +1,39 @@
+"""What the labels seen in each region say about the predictors."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from sleepjax.learners.rules.choosing import lowest
+from sleepjax.learners.rules.tally import Tally
+from sleepjax.protocol.randomness import uniform
+from sleepjax.protocol.records import Feedback, Obs, Problem
+from sleepjax.protocol.sums import Sum
+
+
+def start_labels(problem: Problem, count: int = 0) -> Tally:
+    """A tally with a row for each region. A region has one count, unless its inputs differ in who predicts."""
+    assert problem.experts is not None
+    assert problem.num_regions is not None
+    experts, regions = problem.experts, problem.num_regions
+    counts = jnp.full((regions, 1 if experts.exact_regions else experts.functions, 1), count, jnp.int32)
+    return Tally(counts, Sum.zeros((regions, *experts.error_shape), whole=experts.binary))
+
+
+def add_label(tables: Tally, last: Feedback) -> Tally:
+    """Count the last round's label, if it was shown."""
+    counted = last.labelled & (last.accepts[:, None] if tables.count.shape[1] > 1 else jnp.ones((1, 1), bool))
+    return tables.add_at(last.region, counted, last.errors)
+
+
+def least_predicting(scores: Array, obs: Obs) -> Array:
+    """The lowest of `scores`, shaped like the errors, among experts that predict. Infinite if none does."""
+    return jnp.where(obs.accepts, scores.min(1), jnp.inf).min()
+
+
+def predict_or_abstain(predict: Array, scores: Array, obs: Obs) -> Array:
+    """The predicting expert with the lowest score if `predict`, and otherwise arm K, which abstains."""
+    members = scores.shape[1]
+    by_function = jnp.broadcast_to(scores[:, 0] if members == 1 else 0, obs.accepts.shape)
+    function = lowest(by_function, uniform(obs.key), obs.accepts)
+    member = lowest(scores[0], uniform(obs.key, 1)) if members > 1 else 0
+    return jnp.where(predict, function * members + member, len(obs.accepts) * members)

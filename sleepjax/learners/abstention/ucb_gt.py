@@ -1,0 +1,43 @@
+"""UCB-GT: UCB-NT on a graph learned from the inputs."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from sleepjax.learners.abstention.expert_tally import ExpertTally
+from sleepjax.learners.rules.optimism import Optimistic
+from sleepjax.protocol.arrays import take
+from sleepjax.protocol.pytrees import pytree
+from sleepjax.protocol.records import Needs, Obs, Problem
+
+
+class State(NamedTuple):
+    tally: ExpertTally
+    conflicts: Array  # entry (i, j): the rounds in which function i abstained and j predicted
+
+
+@pytree
+class UCBGT(Optimistic):
+    """Play the lowest mean - sqrt(beta ln t / n), and update the experts that seldom predict where it abstains.
+
+    Expert i sees j while their conflicts in earlier rounds number at most sqrt(beta n_j ln t) / (K - 1). A loss hidden
+    by a conflict counts as 0. Counts start at 1 and means at 0.
+
+    Reference: Cortes et al. 2018. The rule is recalled, not checked against that paper.
+    """
+
+    label = "UCB-GT"
+    needs = Needs(abstention=True, view="experts")
+
+    def init(self, problem: Problem) -> State:
+        tally = ExpertTally.start(problem)
+        return State(tally, jnp.zeros(tally.count.shape * 2, jnp.int32))
+
+    def step(self, state: State, obs: Obs) -> tuple[State, Array]:
+        (tally, conflicts), last = state, obs.last
+        log_t = jnp.log(jnp.maximum(obs.t - 1, 1).astype(jnp.float32))  # of the round that is being learned from
+        tolerated = jnp.sqrt(self.beta * tally.count.astype(jnp.float32) * log_t) / max(len(obs.awake) - 1, 1)
+        tally = tally.add(take(conflicts, tally.played(last)).astype(jnp.float32) <= tolerated, last)
+        conflicts += (~last.accepts[:, None] & last.accepts[None, :]).astype(jnp.int32)
+        return State(tally, conflicts), tally.choose(self.beta, obs)

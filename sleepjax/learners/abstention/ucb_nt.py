@@ -1,0 +1,41 @@
+"""UCB-NT on the subset graph of the abstention functions."""
+
+from typing import NamedTuple
+
+from jax import Array
+
+from sleepjax.learners.abstention.expert_tally import ExpertTally
+from sleepjax.learners.rules.optimism import Optimistic
+from sleepjax.protocol.arrays import take
+from sleepjax.protocol.pytrees import pytree
+from sleepjax.protocol.records import Needs, Obs, Problem
+
+
+class State(NamedTuple):
+    tally: ExpertTally
+    subsets: Array | None  # None if each function sees only itself
+
+
+@pytree
+class UCBNT(Optimistic):
+    """Play the lowest mean - sqrt(beta ln t / n), and update the experts that predict only where the played one does.
+
+    Their losses are known on every input, so the means are unbiased. Counts start at 1 and means at 0.
+
+    Reference: Cortes et al. 2018. The rule is recalled, not checked against that paper.
+    """
+
+    label = "UCB-NT"
+    needs = Needs(abstention=True, view="experts", analysis=True)
+
+    def init(self, problem: Problem) -> State:
+        assert problem.experts is not None
+        return State(ExpertTally.start(problem), None if problem.experts.unnested else problem.experts.subsets)
+
+    def step(self, state: State, obs: Obs) -> tuple[State, Array]:
+        tally, subsets = state
+        if subsets is None:
+            tally = tally.add_played(obs.last)
+        else:
+            tally = tally.add(take(subsets, tally.played(obs.last)), obs.last)
+        return State(tally, subsets), tally.choose(self.beta, obs)

@@ -1,0 +1,71 @@
+"""Exp3-IX."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from sleepjax.learners.adversarial.side_observations import ToldTheGraph
+from sleepjax.learners.rules.choosing import sample
+from sleepjax.learners.rules.rates import check_rate
+from sleepjax.learners.rules.weights import distribution, importance_weighted
+from sleepjax.protocol.arrays import once
+from sleepjax.protocol.pytrees import pytree
+from sleepjax.protocol.randomness import uniform
+from sleepjax.protocol.records import Needs, Obs, Problem
+from sleepjax.protocol.sums import Sum
+
+
+class State(NamedTuple):
+    estimates: Sum
+    play: Array  # the last round's distribution
+    moments: Sum  # K + the sum of Q so far
+    graph: Array | None
+
+
+@pytree
+class Exp3IX(ToldTheGraph):
+    """Exponential weights with implicit exploration: a loss seen with chance P is divided by P + gamma.
+
+    By default eta = gamma = sqrt(ln K / (K + the sum of earlier Q)), where Q sums play(i) / (P(i) + gamma) over the
+    arms, so it needs neither the horizon nor the independence number. It is meant for graphs with self-loops.
+
+    Args:
+        eta: a fixed value for both eta and gamma.
+        graph: as for `Exp3SET`.
+
+    >>> Exp3IX(graph="after").needs.graph
+    'after'
+
+    Reference: Kocak, Neu, Valko and Munos 2014, Efficient Learning by Implicit Exploration.
+    """
+
+    eta: float | None = None
+    label = "Exp3-IX"
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(graph=self.graph, bounded=True)
+
+    def check(self) -> None:
+        super().check()
+        check_rate(self.eta)
+
+    def init(self, problem: Problem) -> State:
+        size = problem.num_arms
+        return State(Sum.zeros(size), jnp.zeros(size, jnp.float32), Sum.zeros().add(size), problem.graph)
+
+    def step(self, state: State, obs: Obs) -> tuple[State, Array]:
+        chances = self.chances(state.play, state.graph, obs.last) + self._rate(state)
+        estimates = state.estimates.add(importance_weighted(obs.last.losses, chances))
+        moments = state.moments.add(importance_weighted(state.play, chances).sum())
+        state = state._replace(estimates=once(estimates), moments=once(moments))
+        play = distribution(state.estimates.value, self._rate(state), obs.awake)
+        return state._replace(play=play), sample(play, uniform(obs.key))
+
+    def diagnostics(self, state: State) -> dict[str, Array]:
+        return {"eta": self._rate(state)}
+
+    def _rate(self, state: State) -> Array:
+        return jnp.sqrt(math.log(len(state.play)) / state.moments.value) if self.eta is None else jnp.float32(self.eta)

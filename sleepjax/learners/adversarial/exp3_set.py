@@ -1,0 +1,72 @@
+"""Exp3-SET."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from sleepjax.learners.adversarial.side_observations import ToldTheGraph
+from sleepjax.learners.rules.choosing import sample
+from sleepjax.learners.rules.rates import check_rate, horizon_rate
+from sleepjax.learners.rules.weights import distribution, importance_weighted
+from sleepjax.protocol.arrays import once
+from sleepjax.protocol.pytrees import pytree
+from sleepjax.protocol.randomness import uniform
+from sleepjax.protocol.records import Needs, Obs, Problem
+from sleepjax.protocol.sums import Sum
+
+
+class State(NamedTuple):
+    estimates: Sum
+    play: Array  # the last round's distribution
+    eta: Array
+    graph: Array | None
+
+
+@pytree
+class Exp3SET(ToldTheGraph):
+    """Exponential weights with no mixing, in which every loss seen is divided by the chance of seeing it.
+
+    It is meant for graphs with self-loops. With nothing else it is Exp3, and on the complete graph it is Hedge.
+
+    Args:
+        eta: the learning rate; by default sqrt(2 ln K / (alpha T)), alpha being the independence number. For a
+            stochastic graph alpha is the least alpha / threshold over its strongly observable thresholds. Where there
+            is none, or the graph is not known beforehand, alpha is K.
+        graph: "known" to be told the edge probabilities. "after" to be shown each realised graph after playing, which
+            suits graphs that change, but is biased if a self-loop can fail.
+
+    >>> Exp3SET(graph="after").needs.graph
+    'after'
+
+    Reference: Alon, Cesa-Bianchi, Gentile and Mansour 2013. The rule is recalled, not checked against that paper.
+    """
+
+    eta: float | None = None
+    label = "Exp3-SET"
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(graph=self.graph, analysis=self.graph == "known" and self.eta is None, bounded=True)
+
+    def check(self) -> None:
+        super().check()
+        check_rate(self.eta)
+
+    def init(self, problem: Problem) -> State:
+        eta = horizon_rate(self.eta, problem, _independence(problem))
+        return State(Sum.zeros(problem.num_arms), jnp.zeros(problem.num_arms, jnp.float32), eta, problem.graph)
+
+    def step(self, state: State, obs: Obs) -> tuple[State, Array]:
+        chances = self.chances(state.play, state.graph, obs.last)
+        estimates = once(state.estimates.add(importance_weighted(obs.last.losses, chances)))
+        play = distribution(estimates.value, state.eta, obs.awake)
+        return state._replace(estimates=estimates, play=play), sample(play, uniform(obs.key))
+
+
+def _independence(problem: Problem) -> Array | int:
+    analysis = problem.analysis
+    if analysis is None:
+        return problem.num_arms
+    least = jnp.where(analysis.strong, analysis.independence / analysis.threshold, jnp.inf).min()
+    return jnp.where(jnp.isfinite(least), least, problem.num_arms)

@@ -1,0 +1,86 @@
+"""Tsallis-INF."""
+
+import math
+from typing import Any, Literal, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from sleepjax.errors import check_choice
+from sleepjax.learners.rules.choosing import sample
+from sleepjax.learners.rules.weights import importance_weighted
+from sleepjax.protocol.arrays import once, row_mask, take
+from sleepjax.protocol.pytrees import pytree, static
+from sleepjax.protocol.randomness import uniform
+from sleepjax.protocol.records import Learner, Needs, Obs, Problem
+from sleepjax.protocol.sums import Sum
+
+_RATES = {"importance-weighted": 2.0, "reduced-variance": 4.0}  # eta x sqrt(t)
+
+
+def tsallis_distribution(estimates: Array, eta: Any, awake: Any = True) -> Array:
+    """4 / (eta (estimates - x))^2 on the awake arms, with the x below them that makes the sum 1.
+
+    >>> [round(float(chance), 5) for chance in tsallis_distribution(jnp.array([0.0, 5 / 12]), 2.0)]
+    [0.64, 0.36]
+    """
+    least = jnp.where(awake, estimates, jnp.inf).min()
+    gaps = once(jnp.where(awake, 0.5 * eta * (estimates - least), jnp.inf))
+    # Newton's method on sum^(-1/2), which is concave and nearly straight, rises to the root from an offset of 1.
+    offset = jnp.float32(1)
+    for _ in range(newton_steps(len(estimates))):
+        roots = once(1 / (gaps + offset))
+        total, slope = (roots * roots).sum(), (roots * roots * roots).sum()
+        offset = once(offset + total * (jnp.sqrt(total) - 1) / jnp.maximum(slope, 1e-30))
+    return once(1 / (gaps + offset) ** 2)
+
+
+def newton_steps(num_arms: int) -> int:
+    """Enough for float32. At worst the root is near K^(1/6), and a step multiplies the offset by about 1.5."""
+    return 2 + math.ceil(0.5 * math.log(num_arms))
+
+
+class State(NamedTuple):
+    estimates: Sum
+    play: Array  # the last round's distribution
+
+
+@pytree
+class TsallisINF(Learner):
+    """Play an awake arm with probability 4 / (eta (its estimated losses - x))^2, where x normalises.
+
+    It is optimal up to constants on both stochastic and adversarial losses. Side observations are ignored.
+
+    Args:
+        estimator: "importance-weighted" divides the played arm's loss by its probability, with eta = 2 / sqrt(t).
+            "reduced-variance" first centres the losses of arms with probability at least eta^2 on 1/2, with
+            eta = 4 / sqrt(t).
+
+    >>> TsallisINF("reduced-variance").label
+    'Tsallis-INF'
+
+    Reference: Zimmert and Seldin 2021, Tsallis-INF, JMLR 22.
+    """
+
+    estimator: Literal["importance-weighted", "reduced-variance"] = static(default="importance-weighted")
+    label = "Tsallis-INF"
+    needs = Needs(bounded=True, view="experts")
+
+    def check(self) -> None:
+        check_choice("estimator", self.estimator, _RATES)
+
+    def init(self, problem: Problem) -> State:
+        return State(Sum.zeros(problem.num_arms), jnp.zeros(problem.num_arms, jnp.float32))
+
+    def step(self, state: State, obs: Obs) -> tuple[State, Array]:
+        last, rate, t = obs.last, _RATES[self.estimator], obs.t.astype(jnp.float32)
+        if self.estimator == "importance-weighted":
+            estimate = importance_weighted(last.loss, take(state.play, last.action))
+            estimates = state.estimates.add_at(last.action, once(estimate))
+        else:
+            centres = jnp.where(state.play * (t - 1) >= rate**2, 0.5, 0)
+            centred = jnp.where(row_mask(centres, last.action) & last.seen_own, last.loss - centres, 0)
+            estimates = state.estimates.add(centres + importance_weighted(centred, state.play))
+        estimates = once(estimates)
+        play = tsallis_distribution(estimates.value, rate / jnp.sqrt(t), obs.awake)
+        return State(estimates, play), sample(play, uniform(obs.key))

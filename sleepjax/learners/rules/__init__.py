@@ -1,0 +1,1 @@
+"""Index, update and sampling rules that several learners share."""

@@ -1,0 +1,104 @@
+"""Choosing an arm: the lowest score with ties broken at random, or a draw in proportion to weights.
+
+Both are exact and spend one random number. Long vectors are folded into columns, and a column is chosen before a place
+in it, so that all the work on K arms is a few vector passes.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sleepjax.protocol.arrays import once, pinned, take
+
+_WORD = 32  # ties are marked in the bits of one word for each column
+_CHAIN = 16  # the longest running total that is written out term by term
+
+
+def lowest(scores: Array, chance: Array, allowed: Any = True) -> Array:
+    """The allowed index with the lowest score, each tied one being equally likely.
+
+    Args:
+        chance: a uniform number in [0, 1).
+        allowed: a mask of the candidates. With none, the result is arbitrary.
+
+    >>> [int(lowest(jnp.array([3.0, 1.0, 1.0]), jnp.float32(chance))) for chance in (0.2, 0.7)]
+    [1, 2]
+    """
+    scores = pinned(jnp.where(allowed, scores.astype(jnp.float32), jnp.inf))
+    tied = (scores <= scores.min()) & allowed
+    if len(scores) <= _WORD:
+        ties = _pack(tied)
+        return _nth_bit(ties, _share(chance, lax.population_count(ties)), len(scores))
+    tied = fold(tied, _WORD, False)
+    ties = _pack(tied)
+    column, rank, _ = once(_locate(lax.population_count(ties).astype(jnp.int32), partial(_share, chance)))
+    return _nth_bit(take(ties, column), rank, len(tied)) * len(ties) + column
+
+
+def sample(weights: Array, chance: Array) -> Array:
+    """An index drawn in proportion to `weights`, which need not sum to 1. A weight of 0 is never drawn.
+
+    >>> [int(sample(jnp.array([1.0, 0.0, 3.0]), jnp.float32(chance))) for chance in (0.2, 0.3)]
+    [0, 2]
+    """
+    return sample_and_sum(weights, chance)[0]
+
+
+def sample_and_sum(weights: Array, chance: Array) -> tuple[Array, Array]:
+    """`sample`, and the sum of the weights, which it finds on the way."""
+    index, _, total = _locate(weights.astype(jnp.float32), lambda total: chance * total)
+    return index, total
+
+
+def _share(chance: Array, count: Array) -> Array:
+    """A uniform integer below `count`."""
+    count = count.astype(jnp.int32)
+    return jnp.minimum((chance * count.astype(jnp.float32)).astype(jnp.int32), count - 1)
+
+
+def fold(vector: Array, most_rows: int, padding: Any) -> Array:
+    """`vector` as a matrix of at most `most_rows` rows, without padding if some such matrix is nearly as tall."""
+    size = len(vector)
+    fewest = -(-size // most_rows)
+    columns = next((count for count in range(fewest, 2 * fewest + 1) if size % count == 0), fewest)
+    return jnp.pad(vector, (0, -size % columns), constant_values=padding).reshape(-1, columns)
+
+
+def _pack(flags: Array) -> Array:
+    """A word for each column, with a bit for each row."""
+    bits = jnp.where(flags, jnp.uint32(1) << lax.broadcasted_iota(jnp.uint32, flags.shape, 0), 0)
+    return once(bits.sum(0, dtype=jnp.uint32))
+
+
+def _nth_bit(word: Array, rank: Array, length: int) -> Array:
+    """The place of set bit number `rank`, by bisection."""
+    place = jnp.int32(0)
+    for span in (16, 8, 4, 2, 1):
+        if span < length:
+            lower_half = (word >> place.astype(jnp.uint32)) & ((1 << span) - 1)
+            skipped = lax.population_count(lower_half).astype(jnp.int32)
+            place, rank = (
+                jnp.where(rank >= skipped, place + span, place),
+                jnp.where(rank >= skipped, rank - skipped, rank),
+            )
+    return place
+
+
+def _locate(weights: Array, aim: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
+    """Lay the weights end to end, and find the point `aim(total)`: whose it is, how far in it lies, and the total."""
+    if len(weights) > _CHAIN:
+        folded = fold(weights, _CHAIN, 0)
+        column, rest, total = once(_locate(folded.sum(0, dtype=weights.dtype), aim))
+        row, offset, _ = _locate(take(folded.T, column), lambda _: rest)
+        return row * folded.shape[1] + column, offset, total
+    total = weights.sum(dtype=weights.dtype)
+    target = once(aim(total))
+    index, offset, start = jnp.int32(0), target, jnp.zeros_like(target)
+    for place, weight in enumerate(weights):
+        end = start + weight
+        reached = (start <= target) & (end > start)
+        index, offset, start = jnp.where(reached, place, index), jnp.where(reached, target - start, offset), end
+    return index, offset, total

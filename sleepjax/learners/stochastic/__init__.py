@@ -1,0 +1,1 @@
+"""Learners for losses drawn independently from fixed distributions."""

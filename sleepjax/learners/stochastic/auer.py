@@ -1,0 +1,19 @@
+"""AUER: sleeping bandits."""
+
+from sleepjax.learners.stochastic.ucb import UCB
+from sleepjax.protocol.pytrees import pytree
+from sleepjax.protocol.records import Needs
+
+
+@pytree
+class AUER(UCB):
+    """Play an untried awake arm, or else the one with the lowest mean - sqrt(beta ln t / n).
+
+    Only the played arm is updated.
+
+    Reference: Kleinberg, Niculescu-Mizil and Sharma 2010. The default beta is taken from others' notes on that paper.
+    """
+
+    beta: float = 8.0
+    label = "AUER"
+    needs = Needs()

@@ -1,0 +1,30 @@
+"""AUER-N: sleeping experts with a feedback graph."""
+
+from jax import Array
+
+from sleepjax.learners.rules.optimism import Optimistic
+from sleepjax.learners.rules.tally import Tally
+from sleepjax.protocol.pytrees import pytree
+from sleepjax.protocol.records import Obs, Problem
+
+
+@pytree
+class AUERN(Optimistic):
+    """Play the awake arm with the lowest mean - sqrt(beta ln t / n), and update every arm that is seen.
+
+    Counts start at 1 and means at 0. It assumes that losses do not depend on who is awake.
+
+    Reference: Cortes et al. 2019, Algorithm 1.
+    """
+
+    label = "AUER-N"
+
+    def init(self, problem: Problem) -> Tally:
+        return Tally.start(problem.num_arms, problem.binary, count=1)
+
+    def step(self, state: Tally, obs: Obs) -> tuple[Tally, Array]:
+        tally = state.add(obs.last.seen, obs.last.losses)
+        return tally, self.choose(tally, obs)
+
+    def diagnostics(self, state: Tally) -> dict[str, Array]:
+        return {"estimates": state.mean}

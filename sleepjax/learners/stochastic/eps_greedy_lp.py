@@ -1,0 +1,69 @@
+"""eps-greedy-LP: explore where a linear programme says that plays reveal most."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sleepjax.errors import InputError, check_numbers
+from sleepjax.learners.rules.choosing import sample
+from sleepjax.learners.rules.leader import leader
+from sleepjax.learners.rules.tally import Tally
+from sleepjax.protocol.arrays import once
+from sleepjax.protocol.pytrees import pytree
+from sleepjax.protocol.randomness import uniform
+from sleepjax.protocol.records import Learner, Needs, Obs, Problem
+
+
+class State(NamedTuple):
+    tally: Tally
+    cover: Array
+    graph: Array | None  # None if no arm sleeps
+
+
+@pytree
+class EpsGreedyLP(Learner):
+    """With probability min(1, c Z / (d^2 t)) draw an arm from z / Z, and otherwise play the lowest awake mean.
+
+    z holds the fewest plays that show each arm once in expectation, and Z is their total. Sleeping arms are dropped
+    from z, and an awake arm that the rest then show less than once makes up the shortfall with plays of its own. Every
+    arm that is seen is updated, and arms that were never seen rank last.
+
+    Args:
+        c: how much to explore.
+        d: a lower bound on the gap between the best mean and the next.
+
+    Reference: Buccapatnam, Liu, Eryilmaz and Shroff 2018, where no arm sleeps. The defaults are their experiments'.
+    """
+
+    c: float = 5.0
+    d: float = 0.2
+    label = "eps-greedy-LP"
+    needs = Needs(graph="known", analysis=True)
+
+    def check(self) -> None:
+        check_numbers("c", self.c, low=0, ndim=0)
+        if check_numbers("d", self.d, low=0, ndim=0) == 0:
+            raise InputError("d must be above 0.")
+
+    def init(self, problem: Problem) -> State:
+        assert problem.analysis is not None
+        graph = None if problem.all_awake else problem.graph
+        return State(Tally.start(problem.num_arms, problem.binary), problem.analysis.cover, graph)
+
+    def step(self, state: State, obs: Obs) -> tuple[State, Array]:
+        tally = state.tally.add(obs.last.seen, obs.last.losses)
+        plays = state.cover if state.graph is None else once(_awake_cover(state.cover, state.graph, obs.awake))
+        explore = uniform(obs.key, 1) * self.d**2 * obs.t.astype(jnp.float32) < self.c * plays.sum()
+        chance = once(uniform(obs.key))
+        return state._replace(tally=tally), jnp.where(explore, sample(plays, chance), leader(tally, chance, obs.awake))
+
+    def diagnostics(self, state: State) -> dict[str, Array]:
+        return {"estimates": state.tally.mean}
+
+
+def _awake_cover(cover: Array, graph: Array, awake: Array) -> Array:
+    """`cover` on the awake arms, topped up so that each awake arm with a self-loop is still shown once."""
+    plays, loops = jnp.where(awake, cover, 0), jnp.diagonal(graph)
+    shortfall = jnp.maximum(1 - jnp.matmul(plays, graph, precision=lax.Precision.HIGHEST), 0)
+    return plays + jnp.where(awake & (loops > 0), shortfall / loops, 0)

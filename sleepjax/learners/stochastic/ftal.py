@@ -1,0 +1,30 @@
+"""FTAL: follow the awake leader."""
+
+from jax import Array
+
+from sleepjax.learners.rules.leader import leader
+from sleepjax.learners.rules.tally import Tally
+from sleepjax.protocol.pytrees import pytree
+from sleepjax.protocol.randomness import uniform
+from sleepjax.protocol.records import Learner, Needs, Obs, Problem
+
+
+@pytree
+class FTAL(Learner):
+    """See every awake arm's loss. Play an awake arm that was never seen, or else the one with the lowest mean.
+
+    Reference: Kleinberg, Niculescu-Mizil and Sharma 2010.
+    """
+
+    label = "FTAL"
+    needs = Needs(all_losses=True)
+
+    def init(self, problem: Problem) -> Tally:
+        return Tally.start(problem.num_arms, problem.binary)
+
+    def step(self, state: Tally, obs: Obs) -> tuple[Tally, Array]:
+        tally = state.add(obs.last.seen, obs.last.losses)
+        return tally, leader(tally, uniform(obs.key), obs.awake, unseen_first=True)
+
+    def diagnostics(self, state: Tally) -> dict[str, Array]:
+        return {"estimates": state.mean}

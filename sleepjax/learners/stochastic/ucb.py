@@ -1,0 +1,32 @@
+"""UCB1."""
+
+from jax import Array
+
+from sleepjax.learners.rules.optimism import Optimistic
+from sleepjax.learners.rules.tally import Tally
+from sleepjax.protocol.pytrees import pytree
+from sleepjax.protocol.records import Needs, Obs, Problem
+
+
+@pytree
+class UCB(Optimistic):
+    """Play each arm once, then the awake arm with the lowest mean - sqrt(beta ln t / n).
+
+    Only the played arm is updated.
+
+    Reference: UCB1 of Auer, Cesa-Bianchi and Fischer 2002.
+    """
+
+    beta: float = 2.0
+    label = "UCB"
+    needs = Needs(view="experts")
+
+    def init(self, problem: Problem) -> Tally:
+        return Tally.start(problem.num_arms, problem.binary)
+
+    def step(self, state: Tally, obs: Obs) -> tuple[Tally, Array]:
+        tally = state.add_at(obs.last.action, obs.last.seen_own, obs.last.loss)
+        return tally, self.choose(tally, obs)
+
+    def diagnostics(self, state: Tally) -> dict[str, Array]:
+        return {"estimates": state.mean}

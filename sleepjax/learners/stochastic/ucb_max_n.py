@@ -1,0 +1,49 @@
+"""UCB-MaxN: observe the optimistic arm through its best neighbour."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from sleepjax.learners.rules.leader import leader
+from sleepjax.learners.rules.optimism import Optimistic
+from sleepjax.learners.rules.tally import Tally
+from sleepjax.protocol.arrays import once, take
+from sleepjax.protocol.pytrees import pytree
+from sleepjax.protocol.randomness import uniform
+from sleepjax.protocol.records import Needs, Obs, Problem
+
+
+class State(NamedTuple):
+    tally: Tally
+    revealers: Array  # entry (j, i): playing i reveals j, at least as often as playing j does
+
+
+@pytree
+class UCBMaxN(Optimistic):
+    """Find the arm that UCB-N would play, and play the lowest mean among the awake arms that reveal it.
+
+    Where edges have probabilities, those are the arms that reveal it at least as often as it reveals itself. If no
+    awake arm reveals it, it is played itself. Arms that were never seen have no mean, and rank last.
+
+    Reference: Caron, Kveton, Lelarge and Bhagat 2012, where the graph is fixed and undirected and no arm sleeps.
+    """
+
+    beta: float = 2.0
+    label = "UCB-MaxN"
+    needs = Needs(graph="known")
+
+    def init(self, problem: Problem) -> State:
+        entering = problem.graph.T
+        revealers = (entering > 0) & (entering >= jnp.diagonal(entering)[:, None])
+        return State(Tally.start(problem.num_arms, problem.binary), revealers)
+
+    def step(self, state: State, obs: Obs) -> tuple[State, Array]:
+        tally = state.tally.add(obs.last.seen, obs.last.losses)
+        target = once(self.choose(tally, obs))
+        candidates = once(take(state.revealers, target) & obs.awake)
+        action = jnp.where(candidates.any(), leader(tally, uniform(obs.key, 1), candidates), target)
+        return State(tally, state.revealers), action
+
+    def diagnostics(self, state: State) -> dict[str, Array]:
+        return {"estimates": state.tally.mean}

@@ -1,0 +1,22 @@
+"""UCB-N: UCB1 with side observations."""
+
+from sleepjax.learners.rules.tally import Tally
+from sleepjax.learners.stochastic.auer_n import AUERN
+from sleepjax.protocol.pytrees import pytree
+from sleepjax.protocol.records import Problem
+
+
+@pytree
+class UCBN(AUERN):
+    """Play an awake arm that was never seen, or else the one with the lowest mean - sqrt(beta ln t / n).
+
+    Every arm that is seen is updated, and n counts observations.
+
+    Reference: Caron, Kveton, Lelarge and Bhagat 2012.
+    """
+
+    beta: float = 2.0
+    label = "UCB-N"
+
+    def init(self, problem: Problem) -> Tally:
+        return Tally.start(problem.num_arms, problem.binary)

@@ -1,0 +1,35 @@
+"""UCB-SLG: sleeping experts whose losses depend on who is awake."""
+
+from jax import Array
+
+from sleepjax.learners.rules.optimism import Optimistic
+from sleepjax.learners.rules.tally import Tally
+from sleepjax.protocol.arrays import take
+from sleepjax.protocol.pytrees import pytree, static
+from sleepjax.protocol.records import Needs, Obs, Problem
+
+
+@pytree
+class UCBSLG(Optimistic):
+    """AUER-N with a separate table of counts and means for each awake set.
+
+    Args:
+        max_regions: room for this many awake sets, where there are too many to list them all.
+
+    Reference: Cortes et al. 2019, Algorithm 2.
+    """
+
+    max_regions: int | None = static(default=None)
+    label = "UCB-SLG"
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(regions=True, max_regions=self.max_regions)
+
+    def init(self, problem: Problem) -> Tally:
+        assert problem.num_regions is not None
+        return Tally.start((problem.num_regions, problem.num_arms), problem.binary, count=1)
+
+    def step(self, state: Tally, obs: Obs) -> tuple[Tally, Array]:
+        tables = state.add_at(obs.last.region, obs.last.seen, obs.last.losses)
+        return tables, self.choose(take(tables, obs.region), obs)

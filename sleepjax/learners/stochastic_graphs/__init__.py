@@ -1,0 +1,1 @@
+"""Learners for adversarial losses on stochastic feedback graphs."""

@@ -1,0 +1,175 @@
+"""EdgeCatcher."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from sleepjax.errors import InputError
+from sleepjax.learners.rules.branching import either, is_due, when
+from sleepjax.learners.rules.choosing import sample
+from sleepjax.learners.stochastic_graphs.blocks import Block, Plan, Reduction, check_base, next_block, start_reduction
+from sleepjax.learners.stochastic_graphs.constants import EdgeCatcherConstants, Exp3GConstants
+from sleepjax.learners.stochastic_graphs.domination import Cover, cheapest_cover, strong_limits
+from sleepjax.learners.stochastic_graphs.exp3_g import Exp3G
+from sleepjax.learners.stochastic_graphs.graph_estimator import GraphEstimator
+from sleepjax.learners.stochastic_graphs.independence import Independence, least_independence
+from sleepjax.protocol.arrays import add_at, arms, once
+from sleepjax.protocol.pytrees import pytree, static
+from sleepjax.protocol.randomness import uniform
+from sleepjax.protocol.records import Needs, Obs, Problem, needs_of
+
+
+class Survey(NamedTuple):
+    """Round robin's state."""
+
+    counts: Array  # how often each edge appeared
+    left: Array  # the arms that this sweep has yet to play
+    arm: Array
+
+    def step(self, obs: Obs, seen: Array) -> "Survey":
+        size = len(self.left)
+        left = self.left | ((obs.t - 1) % size == 0)
+        arm = once(sample(left, uniform(obs.key)))
+        return Survey(add_at(self.counts, obs.last.action, seen), left & (arms(size) != arm), arm)
+
+
+@pytree
+class State:
+    survey: Survey
+    plan: Plan
+    reduction: Reduction
+    block: Block
+    length: Array  # of a block
+    next_start: Array  # the round in which the next block begins; 0 during round robin
+    threshold: Array
+    switch_time: Array
+    horizon: int = static()
+
+
+@pytree
+class EdgeCatcher(GraphEstimator):
+    """Estimate the graph by round robin, then run a fixed-graph learner on blocks of rounds.
+
+    Only the played arm's realised edges are seen. Each sweep plays every arm once, in random order. Round robin stops
+    when its rounds reach Phi, the least of sqrt(alpha T / e) and (delta / e)^(1/3) T^(2/3) over the thresholds e of the
+    estimated graph. The edges of at least e are then fixed. `base` picks one arm for each block of order 1 / e rounds,
+    and is shown the block's mean losses along those edges.
+
+    Args:
+        constants: "practical", "theory" or `EdgeCatcherConstants`.
+        check_every: sweeps between checks of the stopping rule; 1 is the literal rule. By default the gaps grow
+            geometrically, which prolongs round robin by at most a quarter.
+        base: any learner that needs neither every loss nor abstention. By default `Exp3G`, tuned by `constants`.
+
+    >>> import sleepjax as sj
+    >>> env = sj.Environment(sj.Bernoulli([0.2, 0.6, 0.6]), graph=sj.graphs.FaultyBandit(0.5))
+    >>> sj.simulate([EdgeCatcher()], env, horizon=3000, seeds=1, record=["phase"]).phase.isel(t=-1).item()
+    2.0
+
+    Reference: Esposito, Fusco, van der Hoeven and Cesa-Bianchi 2022, Learning on the Edge.
+    """
+
+    base: Any = None
+    label = "EdgeCatcher"
+    CONSTANTS = EdgeCatcherConstants
+
+    def check(self) -> None:
+        super().check()
+        if self.base is not None:
+            check_base(self.base)
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(bounded=self.base is None or needs_of(self.base).bounded)
+
+    @property
+    def _base(self) -> Any:
+        if self.base is not None:
+            return self.base
+        return Exp3G(
+            constants=Exp3GConstants(**{name: getattr(self.constants, name) for name in Exp3GConstants.THEORY})
+        )
+
+    def shortest_first_phase(self, problem: Problem) -> float:
+        theory = EdgeCatcherConstants.theory()
+        first_edge = theory.keep * math.log(problem.num_arms * problem.horizon) * problem.num_arms
+        return max(first_edge, min(_unit_costs(theory, problem.num_arms, problem.horizon)))
+
+    def init(self, problem: Problem) -> State:
+        if not problem.all_awake:
+            raise InputError("it repeats one arm for a whole block of rounds, which is undefined where arms sleep.")
+        self.check_problem(problem)
+        size, zero = problem.num_arms, jnp.int32(0)
+        survey = Survey(jnp.zeros((size, size), jnp.int32), jnp.ones(size, bool), zero)
+        plan = Plan(jnp.eye(size, dtype=bool), jnp.float32(size), jnp.zeros(size, bool))
+        reduction = start_reduction(self._base, plan, problem.horizon, jnp.float32(1), jax.random.key(0))
+        return State(survey, plan, reduction, Block.empty(size), zero, zero, jnp.float32(0), zero, problem.horizon)
+
+    def step(self, state: State, obs: Obs) -> tuple[State, Array]:
+        size, played, surveying = len(obs.awake), obs.t - 1, state.switch_time == 0
+        shown = once(jnp.where(obs.last.seen, obs.last.losses, jnp.inf))  # one array, so that edges are drawn once
+        state = replace(state, survey=when(surveying, lambda survey: survey.step(obs, shown < jnp.inf), state.survey))
+        due = (played > 0) & (played % size == 0) & is_due(played // size, self.check_every)
+        state = when(due, lambda state: self._check(state, obs), state)
+        block, starts, edges = once(state.block.add(shown)), obs.t == state.next_start, state.plan.edges
+        reduction = when(starts, lambda old: next_block(self._base, old, block, edges, obs.key), state.reduction)
+        overrun = jnp.where(self.constants.aligned > 0, played & (state.length - 1), 0)
+        state = replace(
+            state,
+            reduction=reduction,
+            block=either(starts, Block.empty(size), block),
+            next_start=jnp.where(starts, obs.t + state.length - overrun, state.next_start),
+        )
+        return state, jnp.where(state.switch_time > 0, reduction.arm, state.survey.arm)
+
+    def _check(self, state: State, obs: Obs) -> State:
+        counts, size, played = state.survey.counts, len(obs.awake), (obs.t - 1).astype(jnp.float32)
+        kept = counts >= self.constants.keep * math.log(size * state.horizon)
+        graph = jnp.where(kept, counts.astype(jnp.float32) * size / played, 0)
+        strong, key = strong_limits(graph), jax.random.fold_in(obs.key, 0)
+        strong_level, seen_level = strong.min(), graph.max(0).min()
+        strong_cost, weak_cost = _unit_costs(self.constants, size, state.horizon)
+
+        # Each search is skipped while not even alpha = 1, or delta = 1, would stop.
+        surveying, one = state.switch_time == 0, jnp.float32(1)
+        alpha, level = when(
+            surveying & (strong_level > 0) & (strong_cost <= played * jnp.sqrt(strong_level)),
+            lambda _: least_independence(graph, strong_level, key),
+            Independence(jnp.float32(jnp.inf), one),
+        )
+        cover = when(
+            surveying & (seen_level > strong_level) & (weak_cost <= played * jnp.cbrt(seen_level)),
+            lambda _: cheapest_cover(graph, strong, lambda delta, level: weak_cost * jnp.cbrt(delta / level), key),
+            Cover.none(size),
+        )
+        cost = jnp.where(alpha < jnp.inf, strong_cost * jnp.sqrt(alpha / level), jnp.inf)
+        weak = cover.cost < cost
+        level = jnp.where(weak, cover.level, level)
+        plan = Plan(graph >= level, alpha.clip(max=size), cover.members & weak)
+        return either(jnp.minimum(cover.cost, cost) <= played, self._switch(state, plan, level, obs.t, key), state)
+
+    def _switch(self, state: State, plan: Plan, level: Array, t: Array, key: Array) -> State:
+        left = (state.horizon + 1 - t).astype(jnp.float32)
+        length = self.constants.block * jnp.log(len(plan.edges) * left) ** self.constants.logs / level
+        length = jnp.clip(length, 1, 2**24)
+        length = jnp.where(self.constants.aligned > 0, 2 ** jnp.round(jnp.log2(length)), jnp.ceil(length))
+        blocks = jnp.maximum(jnp.floor(left / length), 1)
+        return replace(
+            state,
+            plan=plan,
+            reduction=start_reduction(self._base, plan, state.horizon, blocks, key),
+            length=jnp.round(length).astype(jnp.int32),
+            next_start=t,
+            threshold=level,
+            switch_time=t - 1,
+        )
+
+
+def _unit_costs(constants: EdgeCatcherConstants, size: int, horizon: int) -> tuple[Any, Any]:
+    """Phi's strong and weak terms where alpha / e and delta / e are 1."""
+    log = math.log(size * horizon) ** constants.logs
+    return constants.strong_cost * log**1.5 * horizon**0.5, constants.weak_cost * (log * horizon) ** (2 / 3)

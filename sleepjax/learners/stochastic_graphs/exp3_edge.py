@@ -1,0 +1,140 @@
+"""Exp3-Edge."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from sleepjax.learners.rules.choosing import sample
+from sleepjax.learners.rules.weights import distribution, importance_weighted
+from sleepjax.learners.stochastic_graphs.graph_weights import seen_chances
+from sleepjax.protocol.arrays import add_at, once
+from sleepjax.protocol.pytrees import pytree
+from sleepjax.protocol.randomness import uniform
+from sleepjax.protocol.records import Feedback, Learner, Needs, Obs, Problem
+from sleepjax.protocol.sums import Sum
+
+# Chosen on the tuning graphs of benchmarks/exp3edge_regret.py.
+_SHARPNESS = 3.0  # the learning rate x the scale
+_GROWTH = 0.15  # of the scale, for each unit of variance
+_CURIOSITY = 0.1  # the price of variance, in units of loss
+_LEAST_COST = 0.05  # of playing an arm to explore
+_DAMPING = 0.3  # implicit exploration
+_MEMORY = 100  # observations in a baseline
+_MOST_EXPLORATION = 0.5
+_LEAST_EXPLORATION = 1e-3  # an arm's share x t
+
+
+class State(NamedTuple):
+    lags: Sum  # cumulative loss estimates, less a common shift
+    scale: Sum  # the lag at which an arm starts to look worse than the leader
+    baselines: Array  # each arm's recent mean loss
+    sightings: Array  # of each arm
+    edges: Array  # (K, K): 1 + how often playing i revealed j
+    trials: Array  # 1 + how often i was played with j awake; a single column if no arm ever sleeps
+    explore: Array  # each arm's share of play for exploring
+    play: Array  # the last round's distribution
+    doubts: Array  # its heavy-tailed weights: how plausible it was that each arm is the best
+    usual: Array  # the baseline of its exponential weights
+
+
+@pytree
+class Exp3Edge(Learner):
+    """Exponential weights for an unknown stochastic feedback graph, with nothing to set and no need of the horizon.
+
+    It sees only the played arm's realised edges, and counts them to estimate the chance P that each arm is seen.
+
+    - An arm's estimate is its recent mean loss b, plus (loss - b) / P when it is seen.
+    - Exploration goes to the arms that most cheaply reveal whichever arms may still be the best.
+    - The learning rate falls with the variance met so far.
+    - No arm may fall further behind than a slowly growing limit, so that a new leader is soon followed.
+
+    Its design is sleepjax's own, and it has no proven regret bound: the evidence for it is empirical.
+
+    >>> import sleepjax as sj
+    >>> env = sj.Environment(sj.Bernoulli([0.9, 0.2, 0.6]), graph=sj.graphs.RevealingArm())
+    >>> bool(sj.simulate([Exp3Edge()], env, horizon=3000, seeds=4).regret.isel(t=-1).mean() < 200)
+    True
+    """
+
+    label = "Exp3-Edge"
+    needs = Needs(bounded=True, view="experts")
+
+    def init(self, problem: Problem) -> State:
+        size = problem.num_arms
+        zeros = jnp.zeros(size, jnp.float32)
+        return State(
+            lags=Sum.zeros(size),
+            scale=Sum.zeros().add(1),
+            baselines=zeros,
+            sightings=jnp.zeros(size, jnp.int32),
+            edges=jnp.ones((size, size), jnp.int32),
+            trials=jnp.ones((size, 1 if problem.all_awake else size), jnp.int32),
+            explore=zeros + _MOST_EXPLORATION / size,
+            play=zeros,
+            doubts=zeros,
+            usual=jnp.float32(0),
+        )
+
+    def step(self, state: State, obs: Obs) -> tuple[State, Array]:
+        state = once(_learn(state, obs.last, obs.t.astype(jnp.float32)))
+        lags, rate = state.lags.value, 1 / state.scale.value
+        exploit = distribution(lags, _SHARPNESS * rate, obs.awake)
+        least = jnp.where(obs.awake, lags, jnp.inf).min()
+        doubts = once(jnp.where(obs.awake, 1 / (1 + rate * (lags - least)) ** 2, 0))
+        explore = jnp.where(obs.awake, state.explore, 0)
+        play = once((1 - explore.sum()) * exploit + explore)
+        usual = (exploit * state.baselines).sum()
+        state = state._replace(play=play, doubts=doubts * (1 / jnp.maximum(doubts.sum(), 1)), usual=usual)
+        return state, sample(play, uniform(obs.key))
+
+    def diagnostics(self, state: State) -> dict[str, Array]:
+        return {"eta": _SHARPNESS / state.scale.value, "exploration": state.explore}
+
+
+def _learn(state: State, last: Feedback, t: Array) -> State:
+    sleeping = state.trials.shape[1] > 1
+    graph = state.edges.astype(jnp.float32) * once(1 / state.trials.astype(jnp.float32))
+    chances, rate, roots = seen_chances(state.play, graph), 1 / state.scale.value, once(jnp.sqrt(state.doubts))
+    inverses = once(importance_weighted(jnp.float32(1), chances + _DAMPING * rate * roots))
+    stakes = jnp.clip(1 - state.doubts, 0, state.doubts)  # a clear leader matters only as much as its rivals do
+    stakes = once(rate * stakes * jnp.sqrt(stakes))
+    growth = _GROWTH * (stakes * inverses).sum() / jnp.maximum(roots.sum() - 1, 1e-4)
+
+    surprises = once(jnp.where(last.seen, last.losses - state.baselines, 0))
+    asleep = jnp.maximum(state.baselines, state.usual)  # so that an arm gains nothing by sleeping
+    estimates = jnp.where(last.awake, state.baselines + surprises * inverses, asleep)
+    lags = once(state.lags.add(jnp.where(last.action >= 0, estimates - state.lags.value.min(), 0)))
+    if not sleeping:  # otherwise the order of the laggards matters, as the leader may sleep
+        lags = _catch_up(lags, state.scale.value * (1.5 * math.sqrt(len(chances)) + t ** (1 / 6)))
+
+    sightings = state.sightings + last.seen.astype(jnp.int32)
+    return state._replace(
+        lags=lags,
+        scale=state.scale.add(jnp.minimum(growth, 1)),
+        baselines=state.baselines + surprises / jnp.minimum(sightings + 1, _MEMORY).astype(jnp.float32),
+        sightings=sightings,
+        edges=add_at(state.edges, last.action, last.seen),
+        trials=add_at(state.trials, last.action, last.awake if sleeping else jnp.ones(1)),
+        explore=_aim(state, graph, stakes / jnp.maximum(chances, 1e-12) ** 2, last.awake, t),
+    )
+
+
+def _catch_up(lags: Sum, limit: Array) -> Sum:
+    """`lags` with none more than `limit` behind the least."""
+    assert lags.excess is not None
+    furthest = lags.total.min() + limit
+    return Sum(jnp.minimum(lags.total, furthest), jnp.where(lags.total > furthest, 0, lags.excess))
+
+
+def _aim(state: State, graph: Array, wants: Array, awake: Array, t: Array) -> Array:
+    """One step towards the shares that minimise their cost + the price of the variance, the sum of stake / P.
+
+    At the minimum each explored arm's worth equals its cost. Worth goes as 1 / share^2, hence the square root.
+    """
+    worth = _CURIOSITY * seen_chances(once(wants), graph.T)
+    costs = jnp.maximum(state.baselines - state.usual, 0) + _LEAST_COST
+    change = jnp.where(awake, jnp.sqrt(jnp.clip(worth / costs, 0.25, 4)), 1)
+    shares = once(jnp.maximum(state.explore * change, _LEAST_EXPLORATION / t))
+    return shares * jnp.minimum(1, _MOST_EXPLORATION / shares.sum())
