@@ -91,9 +91,7 @@ def main():
     print(hardware())
     matches = [*check_against_cpu(in_time), *time_beside_plain_jax(in_time)]
     try_settings(in_time)
-    print(
-        f"\n{time.monotonic() - started:.0f} s; {sum(skipped)} rows skipped for time; {matches.count(False)} disagree"
-    )
+    print(f"\n{time.monotonic() - started:.0f} s; {sum(skipped)} rows skipped; {matches.count(False)} disagree")
     sys.exit(not all(matches))
 
 

@@ -14,7 +14,12 @@ RULES = ("UCB", "Exp3", "Thompson", "AUER-N", "UCB-SLG", "Exp3.G", "EdgeCatcher"
 _GRAPH_RULES = {"Exp3.G": sj.Exp3G, "EdgeCatcher": sj.EdgeCatcher, "OTCG": sj.OTCG}
 _MOST_GRAPH_ARMS = 50  # their rivals do K^2 work a round
 # What the slowest rivals are given, as a share of the runs.
-_SHARES = {"PyMAB": 1 / 256, ("Thompson", "PyMAB"): 1 / 32, ("Thompson", "plain JAX"): 1 / 16}
+_SHARES = {
+    "PyMAB": 1 / 256,
+    ("Thompson", "PyMAB"): 1 / 32,
+    ("Thompson", "plain JAX"): 1 / 16,
+    ("Thompson", "Numba"): 1 / 4,
+}
 
 
 def _problem(rule, arms, horizon):
@@ -36,11 +41,9 @@ def _problem(rule, arms, horizon):
         "AUER-N": (sj.AUERN(), {"graph": graph, "awake": 0.7}, "auer_n", (graph, 0.7)),
         "UCB-SLG": (sj.UCBSLG(), {"graph": graph, "awake": sj.AwakeSets(sets)}, "ucb_slg", (graph, sets)),
     }[rule]
-    rivals = {
-        label: lambda *sizes, function=getattr(module, name): function(*sizes, *settings)
-        for label, module in (("plain JAX", plain_jax), ("Numba", numba_loops), ("PyMAB", peer))
-        if hasattr(module, name)
-    }
+    modules = {"plain JAX": plain_jax, "Numba": numba_loops, "PyMAB": peer}
+    found = {label: getattr(module, name) for label, module in modules.items() if hasattr(module, name)}
+    rivals = {label: lambda *sizes, rival=rival: rival(*sizes, *settings) for label, rival in found.items()}
     return learner, sj.Environment(losses, **parts), rivals
 
 
@@ -50,8 +53,10 @@ def bandit_ratios(rules, arm_counts, horizon):
     table, ratios = Table("Beside the alternatives: M rounds/s", "rule", "K", *columns, "ratio", "agree"), {}
     for rule in rules:
         for arms in (arms for arms in arm_counts if rule not in _GRAPH_RULES or arms <= _MOST_GRAPH_ARMS):
-            numbers = {"Thompson": 2560, "OTCG": 40_000 // arms}.get(rule, 10_000 if rule in _GRAPH_RULES else 20_000)
-            runs, means = max(64, min(4096, numbers // arms // 64 * 64)), spread_means(arms)
+            numbers = {"Thompson": 2560, "UCB": 40_960, "Exp3": 40_960}.get(
+                rule, 5120 if rule in _GRAPH_RULES else 20_480
+            )
+            runs, means = max(128, min(4096, numbers // arms // 64 * 64)), spread_means(arms)
             learner, env, rivals = _problem(rule, arms, horizon)
             ours = timed(through_simulate(learner, env, horizon, runs))
             seconds = {"simulate": ours.best, "rollout": timed(through_rollout(learner, env, horizon, runs), 1).best}

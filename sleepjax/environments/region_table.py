@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sleepjax.protocol.arrays import arms, once, pack, put, take
-from sleepjax.protocol.randomness import threefry
+from sleepjax.protocol.randomness import threefry_20_rounds
 
 
 class RegionTable(NamedTuple):
@@ -14,7 +14,7 @@ class RegionTable(NamedTuple):
 
     sets: Array  # (slots, words): awake sets as bits
     numbers: Array  # (slots,): their regions, or -1 in an empty slot
-    count: Array
+    used: Array
     region: Array  # the set looked up last, or -1 if it found no room
 
     @staticmethod
@@ -26,14 +26,14 @@ class RegionTable(NamedTuple):
         slots, size = self.sets.shape
         packed = pack(awake)
         zero = jnp.uint32(0)
-        digest = threefry(zero, zero, packed, arms(size).astype(jnp.uint32))[0].sum(dtype=jnp.uint32)
+        digest = threefry_20_rounds(zero, zero, packed, arms(size).astype(jnp.uint32))[0].sum(dtype=jnp.uint32)
 
         def taken_by_another(slot: Array) -> Array:
             return (take(self.numbers, slot) >= 0) & (take(self.sets, slot) != packed).any()
 
         slot = lax.while_loop(taken_by_another, lambda slot: (slot + 1) % slots, (digest % slots).astype(jnp.int32))
         found = once(take(self.numbers, slot))
-        new = (found < 0) & (self.count < slots // 2)
-        slot, region = jnp.where(new, slot, -1), jnp.where(new, self.count, found)
-        count = self.count + new.astype(jnp.int32)
-        return RegionTable(put(self.sets, slot, packed), put(self.numbers, slot, region), count, region)
+        new = (found < 0) & (self.used < slots // 2)
+        slot, region = jnp.where(new, slot, -1), jnp.where(new, self.used, found)
+        used = self.used + new.astype(jnp.int32)
+        return RegionTable(put(self.sets, slot, packed), put(self.numbers, slot, region), used, region)

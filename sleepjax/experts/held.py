@@ -54,7 +54,8 @@ def _parts(value: Any) -> list[Any]:
         is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
         return [np.asarray(jax.random.key_data(value) if is_key else value)]
     if isinstance(value, np.ndarray | np.generic):
-        return [np.asarray(value)[name] for name in value.dtype.names] if value.dtype.names else value.ravel().tolist()
+        array: Any = np.asarray(value)
+        return [array[name] for name in array.dtype.names] if array.dtype.names else array.ravel().tolist()
     if isinstance(value, Mapping):
         kept = (item for item in value.items() if not str(item[0]).endswith(("fit_time", "score_time", "fit_time_")))
         return sorted(kept, key=lambda item: str(item[0]))

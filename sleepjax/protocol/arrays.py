@@ -36,10 +36,10 @@ def arms(count: int) -> Array:
     return jnp.arange(count, dtype=jnp.int32)
 
 
-def take(tree: Any, index: Any) -> Any:
+def take(tree: Any, index: Any, axis: int = 0) -> Any:
     """Row `index` of each array in `tree`. An index out of range, such as -1, reads the nearest row."""
     return jax.tree.map(
-        lambda array: lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False), tree
+        lambda array: lax.dynamic_index_in_dim(array, index, axis, keepdims=False, allow_negative_indices=False), tree
     )
 
 

@@ -8,6 +8,11 @@ import jax
 Class = TypeVar("Class", bound=type)
 
 
+def flatten(tree: Any) -> tuple[list[Any], Any]:
+    """`jax.tree.flatten`, whose own annotation mypy cannot follow."""
+    return jax.tree.flatten(tree)
+
+
 def static(**options: Any) -> Any:
     """A field that is part of the compiled program, such as a size or a choice of rule, and not an array."""
     return dataclasses.field(metadata={"static": True}, **options)

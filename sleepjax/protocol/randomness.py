@@ -23,7 +23,7 @@ def _word(value: Any) -> Array:
 
 
 @jax.jit
-def threefry(key0: Array, key1: Array, left: Array, right: Array) -> tuple[Array, Array]:
+def threefry_20_rounds(key0: Array, key1: Array, left: Array, right: Array) -> tuple[Array, Array]:
     """Encrypt the counter (left, right). Reference: Salmon, Moraes, Dror and Shaw 2011."""
     schedule = key0, key1, key0 ^ key1 ^ _word(_PARITY)
     left, right = left + key0, right + key1
@@ -39,7 +39,7 @@ def threefry(key0: Array, key1: Array, left: Array, right: Array) -> tuple[Array
 def words(key: Array, index: Any = 0, stream: Any = 0) -> tuple[Array, Array]:
     """Two independent 32-bit words for each entry of `index`. Other indices and streams give independent ones."""
     data = jax.random.key_data(key)
-    return threefry(data[0], data[1], _word(stream) + _word(_FIRST_STREAM), _word(index))
+    return threefry_20_rounds(data[0], data[1], _word(stream) + _word(_FIRST_STREAM), _word(index))
 
 
 def to_uniform(word: Array) -> Array:

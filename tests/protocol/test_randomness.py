@@ -20,7 +20,7 @@ def over_rounds(draw):
 
 def test_the_generator_is_jaxs_threefry():
     key, counters = jax.random.bits(jax.random.key(0), (2,)), jax.random.bits(jax.random.key(1), (2, 100))
-    ours = jnp.stack(randomness.threefry(key[0], key[1], *counters))
+    ours = jnp.stack(randomness.threefry_20_rounds(key[0], key[1], *counters))
     np.testing.assert_array_equal(ours, threefry_2x32(key, counters))
 
 

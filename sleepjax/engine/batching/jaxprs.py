@@ -30,8 +30,12 @@ def dependent_outputs(jaxpr: Any, marked: Sequence[bool]) -> list[bool]:
     return [not isinstance(var, Literal) and var in reached for var in jaxpr.outvars]
 
 
-def computed_sizes(jaxpr: Any, marked: Sequence[bool]) -> Iterator[int]:
-    """The size of each array computed from the `marked` inputs, leaving out those that only change a row in place."""
+def computed_sizes(jaxpr: Any, marked: Sequence[bool], in_loops: bool) -> Iterator[int]:
+    """The size of each array computed from the `marked` inputs, leaving out those that only change a row in place.
+
+    Args:
+        in_loops: count what is computed in loops and branches too, which is mostly work for a few rounds only.
+    """
     reached = {var for var, mark in zip(jaxpr.invars, marked, strict=True) if mark}
     for equation in live_equations(jaxpr):
         flags = [not isinstance(var, Literal) and var in reached for var in equation.invars]
@@ -39,10 +43,12 @@ def computed_sizes(jaxpr: Any, marked: Sequence[bool]) -> Iterator[int]:
             continue
         reached.update(equation.outvars)
         inner = list(jaxprs_in_params(equation.params))
-        if equation.primitive.name.startswith("scatter"):
+        if equation.primitive.name.startswith("scatter") or (
+            equation.primitive.name in ("while", "cond") and not in_loops
+        ):
             continue
         if not inner:
             yield from (math.prod(var.aval.shape) for var in equation.outvars)
         for body in inner:  # a body's inputs are the last of the equation's
             padded = [True] * len(body.invars) + flags
-            yield from computed_sizes(body, padded[len(padded) - len(body.invars) :])
+            yield from computed_sizes(body, padded[len(padded) - len(body.invars) :], in_loops)

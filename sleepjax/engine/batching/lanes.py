@@ -20,6 +20,8 @@ from jax.extend.core import Literal
 from sleepjax.engine.batching.jaxprs import dependent_outputs, live_equations
 from sleepjax.engine.batching.reductions import REDUCTIONS, by_slices
 from sleepjax.engine.batching.runs_last import RULES, Value
+from sleepjax.protocol.pytrees import flatten
+from sleepjax.protocol.randomness import threefry_20_rounds
 
 _INDEXING = ("dynamic_slice", "gather", "scatter", "scatter-add")
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
@@ -53,7 +55,7 @@ class Lanes:
         """Like `jax.vmap(function, in_axes)` with an axis or None for every leaf, placing the outputs by `axis`."""
 
         def mapped(*args: Any) -> Any:
-            leaves, tree = jax.tree.flatten(args)
+            leaves, tree = flatten(args)
             axes = tree.flatten_up_to(in_axes)
             values = [Value(*pair) for pair in zip(leaves, axes, strict=True)]
             one_run = tree.unflatten(map(_one_run, values))
@@ -92,6 +94,8 @@ class Lanes:
 
     def _apply(self, equation: Any, inputs: list[Value]) -> list[Value]:
         primitive, params = equation.primitive, equation.params
+        if params.get("name") == "threefry_20_rounds" and any(value.axis is not None for value in inputs):
+            return self._random_words(equation.outvars[0].aval.shape, inputs)
         if primitive.name in _CALLS:
             return self._evaluate(params[_CALLS[primitive.name]], inputs)
 
@@ -117,6 +121,14 @@ class Lanes:
         else:
             outputs = self._by_rule(equation, inputs) or self._by_vmap(bind, inputs, axes, primitive.name in _INDEXING)
         return [Value(*pair) for pair in zip(outputs, axes, strict=True)]
+
+    def _random_words(self, shape: tuple[int, ...], inputs: list[Value]) -> list[Value]:
+        """The generator is elementwise and long, so one call on whole arrays is much quicker to trace."""
+        axis, arrays = self.axis(shape), []
+        for value in inputs:
+            whole = jax.vmap(lambda x: jnp.broadcast_to(x, shape), value.axis, axis, axis_size=self.width)
+            arrays.append(whole(value.array))
+        return [Value(words, axis) for words in threefry_20_rounds(*arrays)]
 
     def _by_rule(self, equation: Any, inputs: list[Value]) -> list[Any] | None:
         rule = RULES.get(equation.primitive.name)

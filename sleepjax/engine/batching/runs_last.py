@@ -52,13 +52,14 @@ def _concatenate(equation: Any, inputs: list[Value], spread: Spread) -> Array:
 
 def _choose_row(equation: Any, inputs: list[Value], spread: Spread) -> Array | None:
     """One of a few rows, by selecting in whole vectors and not by gathering for each run."""
-    shape = equation.invars[0].aval.shape
-    if shape[0] > FEW_ROWS or tuple(equation.params["slice_sizes"]) != (1, *shape[1:]) or inputs[1].axis is None:
+    shape, sizes = equation.invars[0].aval.shape, equation.params["slice_sizes"]
+    cut = [axis for axis, size in enumerate(sizes) if size != shape[axis]]
+    if len(cut) != 1 or sizes[cut[0]] != 1 or shape[cut[0]] > FEW_ROWS or inputs[1 + cut[0]].axis is None:
         return None
-    array, index = spread(inputs[0]), jnp.broadcast_to(inputs[1].array, (1, *shape[1:], len(inputs[1].array)))
-    chosen = array[:1]
-    for row in range(1, shape[0]):
-        chosen = lax.select(index >= row, array[row : row + 1], chosen)
+    array, (axis,) = spread(inputs[0]), cut
+    chosen, *others = (lax.index_in_dim(array, row, axis) for row in range(shape[axis]))
+    for row, other in enumerate(others, 1):
+        chosen = lax.select(jnp.broadcast_to(inputs[1 + axis].array >= row, chosen.shape), other, chosen)
     return once(chosen)
 
 

@@ -10,6 +10,7 @@ from jax import lax
 
 from sleepjax.engine.batching.lanes import Lanes
 from sleepjax.engine.batching.widths import choose_lanes
+from sleepjax.protocol.pytrees import flatten
 
 
 def tiled_under_vmap(function: Callable[..., Any], work: int, arms: int) -> Callable[..., Any]:
@@ -24,7 +25,7 @@ def tiled_under_vmap(function: Callable[..., Any], work: int, arms: int) -> Call
 
     @tiled.def_vmap
     def over_runs(runs: int, batched: Any, *args: Any) -> tuple[Any, Any]:
-        leaves, tree = jax.tree.flatten(args)
+        leaves, tree = flatten(args)
         flags = [True, *jax.tree.leaves(batched)[1:]]
         leaves[0] = leaves[0] if batched[0] else jnp.broadcast_to(leaves[0], (runs, *leaves[0].shape))
         lanes = choose_lanes(work, arms, runs, workers=1, most=2**31, platform=jax.default_backend())

@@ -13,6 +13,7 @@ from sleepjax.engine.batching.jaxprs import computed_sizes
 from sleepjax.engine.core.digests import digest_of
 from sleepjax.engine.core.run import Carry, Pace, Run
 from sleepjax.protocol.keys import run_key
+from sleepjax.protocol.pytrees import flatten
 
 
 class Form(NamedTuple):
@@ -66,7 +67,7 @@ class Blueprint:
             run = self._run(inputs)
             self.problem = jax.tree.map(lambda _: None, run.game.problem)
             self.comparator, self.offered = run.game.comparator, list(run.offered(run.first))
-            return _flatten(run.first), run.read(run.first)
+            return _to_arrays(run.first), run.read(run.first)
 
         self.carry, self.readings = jax.eval_shape(look, self.inputs)
 
@@ -80,25 +81,33 @@ class Blueprint:
     def advance(self, inputs: list[Array], carried: list[Array], stops: Array, pace: Pace) -> Any:
         """`Run.advance`, giving the carry's leaves, the readings and the fault. From round 0, `carried` is ignored."""
         run = self._run(inputs)
-        leaves = [jnp.where(stops[0] == 0, *pair) for pair in zip(_flatten(run.first), carried, strict=True)]
-        carry, readings = run.advance(_unflatten(run.first, leaves), stops, pace)
-        return _flatten(carry), readings, carry.ledger.fault
+        leaves = [jnp.where(stops[0] == 0, *pair) for pair in zip(_to_arrays(run.first), carried, strict=True)]
+        carry, readings = run.advance(_from_arrays(run.first, leaves), stops, pace)
+        return _to_arrays(carry), readings, carry.ledger.fault
 
     @functools.cached_property
     def work(self) -> int:
-        """The size of the largest array that a round computes, which decides how many runs fit in a cache."""
+        """The size of the largest array that every round computes, which decides how many runs fit in a cache."""
+        return max(computed_sizes(*self._round, in_loops=False), default=1)
+
+    @functools.cached_property
+    def _largest(self) -> int:
+        return max(computed_sizes(*self._round, in_loops=True), default=1)
+
+    @functools.cached_property
+    def _round(self) -> tuple[Any, list[bool]]:
+        """One round's jaxpr, and which of its inputs differ between runs: the seed and the carry."""
 
         def one_round(inputs: list[Array], carried: list[Array]) -> list[Array]:
             run = self._run(inputs)
-            return _flatten(run.play(jnp.int32(1), _unflatten(run.first, carried)))
+            return _to_arrays(run.play(jnp.int32(1), _from_arrays(run.first, carried)))
 
         jaxpr = jax.make_jaxpr(one_round)(self.inputs, self.carry).jaxpr
-        differs_by_run = [False] * (len(self.inputs) - 1) + [True] * (1 + len(self.carry))
-        return max(computed_sizes(jaxpr, differs_by_run), default=1)
+        return jaxpr, [False] * (len(self.inputs) - 1) + [True] * (1 + len(self.carry))
 
     def memory(self, slots: int) -> int:
         """Bytes for one run that is read `slots` times a call: its carry going in, inside and out, and temporaries."""
-        return 3 * size_in_bytes(self.carry) + 2 * slots * size_in_bytes(self.readings) + 16 * self.work
+        return 3 * size_in_bytes(self.carry) + 2 * slots * size_in_bytes(self.readings) + 16 * self._largest
 
     @functools.cached_property
     def digest(self) -> str:
@@ -114,13 +123,13 @@ def _is_key(leaf: Any) -> bool:
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _flatten(carry: Carry) -> list[Array]:
+def _to_arrays(carry: Carry) -> list[Array]:
     """The carry as plain arrays, which can be saved."""
     return [jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in map(jnp.asarray, jax.tree.leaves(carry))]
 
 
-def _unflatten(like: Carry, arrays: list[Array]) -> Carry:
-    models, tree = jax.tree.flatten(like)
+def _from_arrays(like: Carry, arrays: list[Array]) -> Carry:
+    models, tree = flatten(like)
     return tree.unflatten(
         jax.random.wrap_key_data(array, impl=jax.random.key_impl(model)) if _is_key(jnp.asarray(model)) else array
         for model, array in zip(models, arrays, strict=True)

@@ -12,6 +12,7 @@ from sleepjax.errors import InputError
 from sleepjax.protocol.arrays import once
 from sleepjax.protocol.game import Instance
 from sleepjax.protocol.keys import clock_at, streams_of
+from sleepjax.protocol.pytrees import flatten
 from sleepjax.protocol.records import Obs, label_of, needs_of
 
 
@@ -51,7 +52,7 @@ class Run:
         except InputError as error:
             raise InputError(f"{self.label} cannot run on this environment: {error}") from None
         self.streams = streams_of(key)
-        leaves, self.tree = jax.tree.flatten(first_state)
+        leaves, self.tree = flatten(first_state)
         deal = self.game.start(clock_at(self.streams, jnp.int32(0)))
         self.first = Carry([], deal, jnp.int32(-1), jnp.float32(0), Ledger.open(self.game, record))
         self.leaves, self.changing = self._inspect([jnp.asarray(leaf) for leaf in leaves])
@@ -74,7 +75,7 @@ class Run:
         state, action = jax.eval_shape(trial, leaves)
         if getattr(action, "shape", None) != () or not jnp.issubdtype(action.dtype, jnp.integer):
             raise InputError(f"{self.label}'s action must be one integer, but is {action}.")
-        if jax.tree.structure(state) != self.tree:
+        if self.tree != jax.tree.structure(state):
             raise InputError(
                 f"{self.label}'s state changes structure, from {self.tree} to {jax.tree.structure(state)}."
             )

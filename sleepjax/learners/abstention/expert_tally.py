@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from sleepjax.learners.rules.choosing import lowest, sample
+from sleepjax.learners.rules.choosing import nth_flagged, pick_item
 from sleepjax.learners.rules.tally import lower_bound
 from sleepjax.protocol.arrays import add_at, once, pinned, put, take
 from sleepjax.protocol.randomness import uniform
@@ -19,7 +19,7 @@ class ExpertTally(NamedTuple):
     Members of a function differ only in their errors, so only each function's best members can have the lowest index.
     """
 
-    count: Array  # (functions,), from 1
+    count: Array  # type: ignore[assignment]  # (functions,), from 1
     abstentions: Array  # (functions,)
     errors: Sum  # (functions, members)
     least: Array  # (functions,): the least errors of any member
@@ -62,9 +62,9 @@ class ExpertTally(NamedTuple):
         """The expert with the lowest mean - sqrt(beta ln t / n), each tied one being equally likely."""
         totals = self.least.astype(jnp.float32) + self.cost * self.abstentions.astype(jnp.float32)
         bounds = pinned(lower_bound(totals, self.count, beta, obs.t))
-        function = once(sample(jnp.where(bounds <= bounds.min(), self.leaders, 0), uniform(obs.key)))
-        members = take(self.errors.total, function)
-        return function * len(members) + lowest(members, uniform(obs.key, 1))
+        function, rank = once(pick_item(jnp.where(bounds <= bounds.min(), self.leaders, 0), uniform(obs.key)))
+        members, least = take((self.errors.total, self.least), function)
+        return function * len(members) + nth_flagged(members == least, rank)
 
 
 def _leaders(errors: Array) -> tuple[Array, Array]:

@@ -28,14 +28,17 @@ def lowest(scores: Array, chance: Array, allowed: Any = True) -> Array:
     [1, 2]
     """
     scores = pinned(jnp.where(allowed, scores.astype(jnp.float32), jnp.inf))
-    tied = (scores <= scores.min()) & allowed
-    if len(scores) <= _WORD:
-        ties = _pack(tied)
-        return _nth_bit(ties, _share(chance, lax.population_count(ties)), len(scores))
-    tied = fold(tied, _WORD, False)
-    ties = _pack(tied)
-    column, rank, _ = once(_locate(lax.population_count(ties).astype(jnp.int32), partial(_share, chance)))
-    return _nth_bit(take(ties, column), rank, len(tied)) * len(ties) + column
+    return _find_flag((scores <= scores.min()) & allowed, partial(_share, chance))
+
+
+def nth_flagged(flags: Array, rank: Array) -> Array:
+    """The index of flag number `rank`, counting from 0 in some fixed order."""
+    return _find_flag(flags, lambda _: rank)
+
+
+def pick_item(counts: Array, chance: Array) -> tuple[Array, Array]:
+    """One of `counts.sum()` items, each being equally likely: its group, and its rank in the group."""
+    return _locate(counts, partial(_share, chance))[:2]
 
 
 def sample(weights: Array, chance: Array) -> Array:
@@ -67,6 +70,17 @@ def fold(vector: Array, most_rows: int, padding: Any) -> Array:
     return jnp.pad(vector, (0, -size % columns), constant_values=padding).reshape(-1, columns)
 
 
+def _find_flag(flags: Array, aim: Callable[[Array], Array]) -> Array:
+    """The index of flag number `aim(how many are set)`."""
+    if len(flags) <= _WORD:
+        word = _pack(flags)
+        return _nth_bit(word, aim(lax.population_count(word)), len(flags))
+    flags = fold(flags, _WORD, False)
+    words = _pack(flags)
+    column, rank, _ = once(_locate(lax.population_count(words).astype(jnp.int32), aim))
+    return _nth_bit(take(words, column), rank, len(flags)) * len(words) + column
+
+
 def _pack(flags: Array) -> Array:
     """A word for each column, with a bit for each row."""
     bits = jnp.where(flags, jnp.uint32(1) << lax.broadcasted_iota(jnp.uint32, flags.shape, 0), 0)
@@ -92,7 +106,7 @@ def _locate(weights: Array, aim: Callable[[Array], Array]) -> tuple[Array, Array
     if len(weights) > _CHAIN:
         folded = fold(weights, _CHAIN, 0)
         column, rest, total = once(_locate(folded.sum(0, dtype=weights.dtype), aim))
-        row, offset, _ = _locate(take(folded.T, column), lambda _: rest)
+        row, offset, _ = _locate(take(folded, column, axis=1), lambda _: rest)
         return row * folded.shape[1] + column, offset, total
     total = weights.sum(dtype=weights.dtype)
     target = once(aim(total))

@@ -23,7 +23,7 @@ def lower_bound(total: Array, count: Array, beta: Any, t: Array) -> Array:
 class Tally(NamedTuple):
     """How often each arm was observed, and the sum of what was seen."""
 
-    count: Array
+    count: Array  # type: ignore[assignment]
     total: Sum
 
     @staticmethod

@@ -30,11 +30,18 @@ class Survey(NamedTuple):
     left: Array  # the arms that this sweep has yet to play
     arm: Array
 
-    def step(self, obs: Obs, seen: Array) -> "Survey":
+    def step(self, obs: Obs, seen: Array, going: Array) -> "Survey":
+        """Count the last round's edges and choose the next arm, if round robin is still `going`."""
         size = len(self.left)
-        left = self.left | ((obs.t - 1) % size == 0)
-        arm = once(sample(left, uniform(obs.key)))
-        return Survey(add_at(self.counts, obs.last.action, seen), left & (arms(size) != arm), arm)
+
+        def choose(before: tuple[Array, Array]) -> tuple[Array, Array]:
+            left = before[0] | ((obs.t - 1) % size == 0)
+            arm = once(sample(left, uniform(obs.key)))
+            return left & (arms(size) != arm), arm
+
+        # Inside `when`, all K x K counts would be copied each round, and not only a row changed.
+        counts = add_at(self.counts, jnp.where(going, obs.last.action, -1), seen)
+        return Survey(counts, *when(going, choose, (self.left, self.arm)))
 
 
 @pytree
@@ -112,7 +119,7 @@ class EdgeCatcher(GraphEstimator):
     def step(self, state: State, obs: Obs) -> tuple[State, Array]:
         size, played, surveying = len(obs.awake), obs.t - 1, state.switch_time == 0
         shown = once(jnp.where(obs.last.seen, obs.last.losses, jnp.inf))  # one array, so that edges are drawn once
-        state = replace(state, survey=when(surveying, lambda survey: survey.step(obs, shown < jnp.inf), state.survey))
+        state = replace(state, survey=state.survey.step(obs, shown < jnp.inf, surveying))
         due = (played > 0) & (played % size == 0) & is_due(played // size, self.check_every)
         state = when(due, lambda state: self._check(state, obs), state)
         block, starts, edges = once(state.block.add(shown)), obs.t == state.next_start, state.plan.edges
