@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
@@ -21,7 +21,14 @@ app = App(
     help_format="plaintext",
     default_parameter=Parameter(negative=()),
 )
-COMMANDS: list[Callable[..., None]] = [commands.demo, commands.abstain, commands.run, commands.plot, commands.merge]
+COMMANDS: list[Callable[..., None]] = [
+    commands.demo,
+    commands.abstain,
+    commands.run,
+    commands.plot,
+    commands.merge,
+    commands.reproduce,
+]
 for position, command in enumerate(COMMANDS):
     app.command(command, sort_key=position)
 
@@ -46,7 +53,7 @@ def _exit_code(tokens: Sequence[str], own_process: bool) -> int:
         command, bound, *_ = app.parse_args(tokens, print_error=False, exit_on_error=False)
         with warnings.catch_warnings(), contextlib.ExitStack() as stack:
             warnings.showwarning = _show_warning
-            if own_process and command in (commands.demo, commands.abstain, commands.run):
+            if own_process and _simulates(command, bound.arguments):
                 from sleepjax.cli.cache import compilation_cache
 
                 stack.enter_context(compilation_cache())
@@ -68,6 +75,12 @@ def _exit_code(tokens: Sequence[str], own_process: bool) -> int:
         note(f"Error: {describe_failure(error)}")
         return FAILED
     return 0
+
+
+def _simulates(command: Callable[..., None], arguments: Mapping[str, Any]) -> bool:
+    if command is commands.reproduce:  # Its list and sources need no JAX.
+        return bool(arguments.get("figures")) and not arguments.get("source")
+    return command in (commands.demo, commands.abstain, commands.run)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

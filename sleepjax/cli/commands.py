@@ -124,6 +124,37 @@ def merge(results: list[Path], /, *, out: Path, overwrite: Switch = False) -> No
     report(whole, out, {}, overwrite, is_new=True)
 
 
+def reproduce(
+    *figures: str,
+    data: Path | None = None,
+    out: Path = Path("figures"),
+    quick: Switch = False,
+    source: Switch = False,
+    overwrite: Switch = False,
+) -> None:
+    """List or make the figures of the two papers.
+
+    Args:
+        figures: Names from the list, or all. Without any, the list is printed.
+        data: The folder that holds the nine data sets. By default they are downloaded.
+        out: The folder for each figure's PNG, PDF and result.
+        quick: Try the figures on a few short runs.
+        source: Only print the script that makes a figure, to copy and change.
+        overwrite: Run again, and replace the files of the same names.
+    """
+    from sleepjax.cli.listing import chosen_figures, print_figures, print_source
+
+    names = chosen_figures(figures)
+    if source:
+        print_source(names)
+    elif not names:
+        print_figures()
+    else:
+        from sleepjax.cli.reproducing import make_figures
+
+        make_figures(names, data, out.expanduser(), quick, overwrite)
+
+
 def _abstention(env: "sj.Abstention", names: tuple[str, ...], **arguments: Any) -> "Experiment":
     from sleepjax.experiments.experiment import Experiment
     from sleepjax.experiments.names import find_learner

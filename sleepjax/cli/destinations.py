@@ -1,6 +1,5 @@
 """Where results and figures go. A file that holds something else is replaced only with --overwrite."""
 
-import contextlib
 import io
 import itertools
 from collections.abc import Iterator
@@ -12,8 +11,9 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 import sleepjax as sj
-from sleepjax.engine.storage import check_destination, replacing
+from sleepjax.engine.saving.storage import check_destination, replacing
 from sleepjax.errors import InputError
+from sleepjax.plots.figure import SAVE_DPI, TRUETYPE
 
 # Without dates or random ids the same figure is the same bytes, which shows that nothing would be lost.
 _UNDATED: dict[str, Any] = {"pdf": {"metadata": {"CreationDate": None}}, "svg": {"metadata": {"Date": None}}}
@@ -33,20 +33,26 @@ def check_result_path(path: Path) -> Path:
     return check_destination(path)
 
 
+def holds(path: Path, result: xr.Dataset) -> bool:
+    """Whether the file at `path` is `result`."""
+    try:
+        saved = sj.load(path)
+    except (InputError, FileNotFoundError):
+        return False
+    return saved.equals(result) and saved.attrs.get("settings") == result.attrs.get("settings")
+
+
 def save_result(result: xr.Dataset, path: Path, overwrite: bool) -> None:
     """Save `result`, unless it is there already."""
-    with contextlib.suppress(InputError, FileNotFoundError):
-        saved = sj.load(path)
-        if saved.equals(result) and saved.attrs.get("settings") == result.attrs.get("settings"):
-            return
-    sj.save(result, path, overwrite=overwrite)
+    if not holds(path, result):
+        sj.save(result, path, overwrite=overwrite)
 
 
 def save_figure(figure: Figure, path: Path, overwrite: bool, is_default: bool) -> Path:
     """Write `figure` at `path`; or, if that is a default name and is taken, at the next free one."""
     path, image, kind = check_destination(path), io.BytesIO(), path.suffix[1:].lower()
-    with matplotlib.rc_context({"svg.hashsalt": "sleepjax"}):
-        figure.savefig(image, format=kind, **_UNDATED.get(kind, {}))
+    with matplotlib.rc_context(TRUETYPE | {"svg.hashsalt": "sleepjax"}):
+        figure.savefig(image, format=kind, dpi=SAVE_DPI, **_UNDATED.get(kind, {}))
     for name in numbered(path):
         if name.is_file() and name.stat().st_size == image.tell() and name.read_bytes() == image.getvalue():
             break

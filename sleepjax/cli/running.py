@@ -10,8 +10,8 @@ from sleepjax.cli.destinations import check_result_path, numbered
 from sleepjax.cli.flags import Output
 from sleepjax.cli.messages import note, say
 from sleepjax.cli.reporting import print_summary, report
-from sleepjax.engine.machine import device_name
-from sleepjax.engine.provenance import LEFT_ALONE
+from sleepjax.engine.saving.provenance import LEFT_ALONE
+from sleepjax.engine.sweeps.machine import device_name
 from sleepjax.errors import InputError
 from sleepjax.experiments.experiment import Experiment
 
@@ -32,7 +32,7 @@ def carry_out(experiment: Experiment, name: str, output: Output) -> None:
     if output.out or own or shard or overwrite:
         result = experiment.run(out=path, shard=shard, overwrite=overwrite)
     else:
-        result, path = _run_at_free_name(experiment, path)
+        result, path = run_at_free_name(experiment, path)
     is_old = path.stat().st_mtime < started - 1
     say(f"{path} already holds this result." if is_old else f"Finished in {time.time() - started:.1f} s.")
     if shard:
@@ -50,7 +50,7 @@ def parse_shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _run_at_free_name(experiment: Experiment, first: Path) -> tuple[xr.Dataset, Path]:
+def run_at_free_name(experiment: Experiment, first: Path) -> tuple[xr.Dataset, Path]:
     """Run at the first numbered name that is free or holds this very work, finished or not."""
     for path in numbered(first):
         try:

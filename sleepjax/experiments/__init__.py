@@ -1,1 +1,1 @@
-"""Experiments as TOML files."""
+"""Experiments as TOML files, and the two papers' experiments as scripts."""

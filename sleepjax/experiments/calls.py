@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import sleepjax as sj
-from sleepjax.engine.grid import MAX_POINTS
+from sleepjax.engine.sweeps.grid import MAX_POINTS
 from sleepjax.errors import InputError, check_count, unknown_name
 from sleepjax.protocol.axes import Axis, Settings, find_axes, substitute
 

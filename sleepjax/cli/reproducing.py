@@ -1,0 +1,94 @@
+"""Making the papers' figures: each sweep is run once, and each figure is saved with its result."""
+
+import json
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+
+import xarray as xr
+
+import sleepjax as sj
+from sleepjax.cli.destinations import check_result_path, holds, numbered, save_figure, save_result
+from sleepjax.cli.messages import say
+from sleepjax.cli.running import run_at_free_name
+from sleepjax.engine.sweeps.machine import device_name
+from sleepjax.errors import InputError
+from sleepjax.experiments.experiment import Experiment
+from sleepjax.experiments.papers import FIGURES
+
+
+def make_figures(names: Sequence[str], data_folder: Path | None, out: Path, quick: bool, overwrite: bool) -> None:
+    """Write each named figure in the folder `out`, as a PNG, a PDF and a result, and print its table."""
+    scripts = {name: FIGURES[name].load() for name in names}
+    panels = {name: script.PANELS[name] for name, script in scripts.items() if hasattr(script, "PANELS")}
+    data = _load_data([one for shown in panels.values() for one in shown["dataset"]], data_folder)
+    tag, started = "-quick" * quick, time.time()
+    check_result_path(out / f"{names[0]}{tag}.nc")
+    say(f"Running on {device_name()}." + " --quick is only a trial: its numbers reproduce nothing." * quick)
+    finished: dict[Path, xr.Dataset] = {}
+
+    def on_data(name: str, script: ModuleType, one: str) -> xr.Dataset:
+        """The script's sweep on one data set, which its figures share."""
+        path = out / "sweeps" / f"{FIGURES[name].script}-{one}{tag}.nc"
+        if path not in finished:
+            finished[path], _ = _run(Experiment(script.sweep({one: data[one]}, quick)), path, overwrite)
+        return finished[path]
+
+    for name, script in scripts.items():
+        say(f"\n{name}: {FIGURES[name].shows}")
+        path = out / f"{name}{tag}.nc"
+        if name in panels:
+            result = _joined([on_data(name, script, one) for one in panels[name]["dataset"]]).sel(panels[name])
+            path = _save_at_free_name(result, path, overwrite)
+            figure, table = script.draw(result, name), script.measure(result, name)
+        else:
+            result, path = _run(Experiment(script.sweep(quick)), path, overwrite)
+            figure, table = script.draw(result), script.measure(result)
+        images = [save_figure(figure, path.with_suffix(kind), overwrite, is_default=True) for kind in (".png", ".pdf")]
+        say(f"\n{table.to_string(float_format=_number, na_rep='-')}\n\nWrote {images[0]}, {images[1]} and {path}.")
+    say(f"\nFinished in {time.time() - started:.1f} s.")
+
+
+def _load_data(names: Sequence[str], folder: Path | None) -> dict[str, sj.Dataset]:
+    """All the data sets, or one error for all that a folder lacks."""
+    if names and folder is not None and not folder.expanduser().is_dir():
+        raise InputError(f"--data must be a folder of data sets, which {folder} is not.")
+    data, failures = {}, []
+    for name in dict.fromkeys(names):
+        try:
+            data[name] = sj.load_dataset(name, folder=folder)
+        except InputError as error:
+            failures.append(str(error).replace("folder=", "--data"))
+            if folder is None:
+                raise InputError(f"{error} A folder of the files can be given with --data.") from error
+    if failures:
+        raise InputError("\n  ".join(["Nothing was run, because data is missing or unreadable.", *failures]))
+    return data
+
+
+def _run(experiment: Experiment, path: Path, overwrite: bool) -> tuple[xr.Dataset, Path]:
+    started, path = time.time(), check_result_path(path)
+    result, path = (experiment.run(out=path, overwrite=True), path) if overwrite else run_at_free_name(experiment, path)
+    say(f"{path}: " + ("reused." if path.stat().st_mtime < started - 1 else f"{time.time() - started:.1f} s."))
+    return result, path
+
+
+def _joined(parts: list[xr.Dataset]) -> xr.Dataset:
+    """One result from the sweeps on single data sets. It keeps each one's settings, and the attributes they share."""
+    whole = xr.concat(
+        parts, "dataset", data_vars="all", coords="minimal", compat="equals", combine_attrs="drop_conflicts"
+    )
+    settings = {part["dataset"].item(): json.loads(part.attrs["settings"]) for part in parts}
+    return whole.assign_attrs(settings_by_dataset=json.dumps(settings))
+
+
+def _save_at_free_name(result: xr.Dataset, first: Path, overwrite: bool) -> Path:
+    """Save at the first numbered name that is free or holds this very result."""
+    path = next(path for path in numbered(first) if overwrite or not path.exists() or holds(path, result))
+    save_result(result, path, overwrite)
+    return path
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"

@@ -1,0 +1,75 @@
+"""Figures 3 to 10 of Cortes et al. 2019: online learning with abstention on nine data sets.
+
+Run it as `python abstention.py [FOLDER]`. Without a folder the data sets are downloaded.
+"""
+
+import sys
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+import sleepjax as sj
+
+DATA = ["eye", "higgs", "skin", "covtype", "cod-rna", "guide", "ijcnn", "cifar", "phishing"]
+COSTS = [step / 20 for step in range(1, 19)]
+APPENDIX_COSTS = [0.05, 0.5, 0.95]
+PANELS: dict[str, dict[str, Any]] = {
+    "figure3": {"dataset": ["eye", "higgs", "skin", "covtype"], "cost": [0.05, 0.2, 0.5]},
+    "figure4": {"dataset": ["eye"], "cost": COSTS},
+    "figure5": {"dataset": ["higgs"], "cost": COSTS},
+    "figure6": {"dataset": ["skin", "cod-rna", "guide", "ijcnn"], "cost": APPENDIX_COSTS},
+    "figure7": {"dataset": ["cifar", "covtype", "phishing"], "cost": APPENDIX_COSTS},
+    "figure8": {"dataset": ["eye"], "cost": COSTS},
+    "figure9": {"dataset": ["higgs"], "cost": COSTS},
+    "figure10": {"dataset": ["skin", "cod-rna", "guide", "ijcnn", "cifar", "covtype", "phishing"], "cost": [0.05, 0.5]},
+    "costs": {"dataset": DATA, "cost": COSTS},
+}
+ABSTENTIONS = ("figure8", "figure9", "figure10")
+LOOKS: dict[str, Any] = {"UCB-ABS": {"linewidth": 2.6}, "FS": {"linestyle": "--"}}  # These two often coincide.
+
+
+def sweep(data: dict[str, sj.Dataset], quick: bool = False) -> dict[str, Any]:
+    """Five draws of the rows for each of five draws of the experts."""
+    costs = sj.over("cost", sorted({*COSTS, *APPENDIX_COSTS}))
+    return {
+        "learners": [sj.UCBABS(), sj.UCBGT(), sj.UCBNT(), sj.UCB(), sj.FS()],
+        "env": sj.Abstention(sj.over("dataset", data), costs, sj.experts.Hyperplanes(100, rings=21)),
+        "horizon": 200 if quick else 10_000,
+        "draws": 2 if quick else 5,
+        "seeds": 1 if quick else 5,
+        "checkpoints": 80,
+    }
+
+
+def draw(result: xr.Dataset, figure: str) -> Figure:
+    y = "fraction_abstained" if figure in ABSTENTIONS else "loss_per_round"
+    options: dict[str, Any] = {"row": "cost", "col": "dataset", "sharey": True}
+    if figure == "costs":
+        options = {"x": "cost", "wrap": 3}
+    elif not 1 < result.sizes["dataset"] <= 4:  # The data sets do not make a row.
+        options |= {"row": "dataset", "col": "cost", "wrap": 3 if result.sizes["dataset"] == 1 else 4}
+    drawn = sj.plot(result.sel(t=slice(10, None)), y, band="sd", **options)
+    for line in drawn.findobj(Line2D):
+        line.set(**LOOKS.get(str(line.get_label()), {}))
+    return drawn
+
+
+def measure(result: xr.Dataset, figure: str) -> pd.DataFrame:
+    """Final means; or, for "costs", at how many costs UCB-ABS is better and worse, by paired 95% intervals."""
+    if figure == "costs":
+        pairs = sj.compare(result, "UCB-ABS", variable="loss_per_round")
+        pairs = pairs.assign(better=pairs.difference_high < 0, worse=pairs.difference_low > 0)
+        return pairs.pivot_table(["better", "worse"], "dataset", "baseline", "sum", margins=True, sort=False)
+    y = "fraction_abstained" if figure in ABSTENTIONS else "loss_per_round"
+    return sj.summary(result).pivot_table(y, ["dataset", "cost"], "learner", sort=False)
+
+
+if __name__ == "__main__":
+    folder = sys.argv[1] if len(sys.argv) > 1 else None
+    result = sj.simulate(**sweep({name: sj.load_dataset(name, folder=folder) for name in DATA}))
+    for figure, panels in PANELS.items():
+        print(measure(result.sel(panels), figure).to_string())
+        draw(result.sel(panels), figure).savefig(f"{figure}.png")

@@ -1,0 +1,112 @@
+"""Every script of the two papers, at its quick scale."""
+
+import ast
+import functools
+
+import numpy as np
+import pytest
+
+import sleepjax as sj
+from sleepjax.data.catalogue import PAPER
+from sleepjax.experiments.papers import FIGURES, abstention
+
+SCRIPTS = {figure.script: figure for figure in FIGURES.values()}
+ON_DATA = [name for name, figure in FIGURES.items() if hasattr(figure.load(), "PANELS")]
+
+
+@functools.cache
+def simulated(name):
+    script = SCRIPTS[name].load()
+    if not hasattr(script, "PANELS"):
+        return sj.simulate(**script.sweep(quick=True))
+    x = np.random.default_rng(0).normal(size=(100, 3))
+    result = sj.simulate(**script.sweep({"stand-in": sj.Dataset(x, x[:, 0] > x[:, 1])}, quick=True))
+    return result.isel(dataset=[0] * len(script.DATA)).assign_coords(dataset=script.DATA)
+
+
+def measured(name):
+    return SCRIPTS[name].load().measure(simulated(name))
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_scripts_use_only_public_names(name):
+    tree = ast.parse(SCRIPTS[name].source.read_text(encoding="utf-8"))
+    imports = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+    assert [line for line in imports if "sleepjax" in line or "from ." in line] == ["import sleepjax as sj"]
+
+
+def test_every_script_is_listed():
+    folder = FIGURES["figure3"].source.parent
+    assert {path.stem for path in folder.glob("[!_]*.py")} == set(SCRIPTS)
+    assert set(abstention.DATA) == set(PAPER)
+
+
+@pytest.mark.parametrize("name", [name for name in FIGURES if name not in ON_DATA])
+def test_each_claim_is_drawn(name):
+    figure = FIGURES[name].load().draw(simulated(name))
+    assert figure.axes
+    assert all(ax.lines and ax.get_xlabel() for ax in figure.axes)
+
+
+@pytest.mark.parametrize("name", ON_DATA)
+def test_each_panel_has_the_five_learners(name):
+    script = FIGURES[name].load()
+    shown = script.PANELS[name]
+    result = simulated(FIGURES[name].script).sel(shown)
+    figure = script.draw(result, name)
+    assert len(figure.axes) == len(shown["dataset"]) * (1 if name == "costs" else len(shown["cost"]))
+    assert {len(ax.lines) for ax in figure.axes} == {5}
+    is_fraction = name in ("figure8", "figure9", "figure10")
+    assert figure.axes[0].get_ylabel() == ("Fraction abstained" if is_fraction else "Loss per round")
+    assert script.measure(result, name).notna().all(axis=None)
+
+
+def test_regret_lies_under_theorem_1_and_falls_with_more_edges():
+    table = measured("theorem1")
+    assert (table.regret < table["Theorem 1 (measured)"]).all()
+    assert table.regret.is_monotonic_decreasing
+    ends = measured("density").loc[[0.0, 1.0]]
+    assert (ends.iloc[0] > ends.iloc[1]).all()
+
+
+def test_theorem_2s_rate_is_in_proportion_to_one_over_the_gap():
+    rate = measured("theorem2").loc["AUER-N"].rate
+    assert (rate * rate.index).to_numpy() == pytest.approx(5 * np.log(2_000), rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["theorem3", "theorem4"])
+def test_the_printed_bound_fails_and_the_corrected_one_holds(name):
+    table = measured(name)
+    assert (table.regret < table.Corrected).all()
+    assert (table.regret > table["As printed"]).tolist() == [False, True]
+
+
+def test_only_auer_n_is_linear_in_the_dependent_case():
+    exponent = measured("dependent").exponent
+    assert exponent["AUER-N"] > 0.95
+    assert exponent["UCB-SLG"] < 0.4
+
+
+def test_uniform_play_has_the_exponents_of_the_hard_instances():
+    assert measured("sensors").exponent["Uniform"] == pytest.approx(-1 / 2, abs=0.02)
+    exponent = measured("observability").exponent
+    assert exponent["Strongly observable", "Uniform"] == pytest.approx(1 / 2, abs=0.02)
+    assert exponent["Unobservable", "Uniform"] == pytest.approx(1, abs=0.1)
+
+
+def test_edge_catcher_drops_only_unlikely_edges():
+    table = measured("threshold")
+    assert table["best threshold"][[0.01, 0.5]].tolist() == [1, 0.5]
+    assert table["share that keep the edges"][0.01] == 0 < table["share that keep the edges"][0.5]
+
+
+def test_otcg_commits_where_self_loops_are_faint_and_its_rival_never_does():
+    assert measured("switch").committed[[0.001, 1.0]].tolist() == [1, 0]
+    assert (simulated("switch").phase.sel(learner="OTCG, never committing") == 1).all()
+
+
+def test_the_weighted_rate_is_lower_with_one_faulty_sensor():
+    row = measured("weighted").loc[0.05]
+    assert row["EdgeCatcher (rate)"] == pytest.approx(np.sqrt(10 / 0.05 * 4_000))
+    assert row["OTCG (rate)"] == pytest.approx(np.sqrt(2 * (9 + 1 / 0.05) * 4_000))
+    assert row["OTCG"] < row["EdgeCatcher"]
