@@ -98,7 +98,9 @@ class BanditGame:
         else:
             ahead = loss - self._losses(deal, clock)
             if self.rule == "ranking":
-                regret = take(ahead, jnp.where(awake, self.instance.ranking, jnp.inf).argmin())
+                ranks = jnp.where(awake, self.instance.ranking, jnp.inf)
+                first = ranks == ranks.min()
+                regret = jnp.where(first, ahead, 0).sum() / first.sum(dtype=jnp.float32)
             else:  # A sleeping arm is charged as the worst awake one, so that it is never its region's only best.
                 regret = ahead if self.problem.all_awake else jnp.where(awake, ahead, ahead.min(where=awake, initial=0))
         overflow = deal.table is not None and deal.table.region < 0
@@ -156,7 +158,7 @@ def _check_pairing(instance: BanditInstance, needs: Needs, horizon: int) -> None
             f"2^{instance.num_arms} of them. Above {MAX_LISTED_ARMS} arms, give the learner max_regions=."
         )
     if needs.graph == "known" or needs.analysis:
-        if isinstance(instance.graph, GraphProcess) or jnp.ndim(instance.graph) == 3:
+        if isinstance(instance.graph, GraphProcess) or getattr(instance.graph, "ndim", 2) == 3:
             raise InputError("it must be told one graph beforehand, but this one changes from round to round.")
         if needs.analysis and instance.analysis is None:
             raise InputError("it needs the graph's analysis, which this instance was drawn without.")

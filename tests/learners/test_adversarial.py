@@ -41,6 +41,11 @@ def chance_in_round(words, index):
     return uniform(jax.random.wrap_key_data(words), index)
 
 
+def centred(terms, play, awake):
+    """The specialists' update: awake arms are charged relative to the learner, and the others nothing."""
+    return (terms - play @ terms) * awake
+
+
 def assert_close(ours, theirs):
     np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=1e-4)
 
@@ -52,7 +57,22 @@ def test_exp3_follows_a_plain_loop():
         play = softmax(estimates, eta, step.obs.awake)
         assert_drawn_from(play, step)
         if step.action >= 0:
-            estimates[step.action] += step.feedback.losses[step.action] / play[step.action]
+            terms = (np.arange(K) == step.action) * step.feedback.losses / play[step.action]
+            estimates += centred(terms, play, step.obs.awake)
+
+
+@pytest.mark.parametrize("eta", [0.02, 3.0])  # the larger makes the kept weights fade and be scaled up again
+def test_exp3_on_many_arms_draws_from_the_weights_of_its_estimates(eta):
+    estimates, bases = np.zeros(40), set()
+    for step in watch(sj.Exp3(eta), sj.Environment(sj.Bernoulli(np.linspace(0.5, 0.9, 40))), T):
+        assert_close(step.state.estimates.total, estimates)
+        play = softmax(step.state.estimates.total.astype(float), eta, step.obs.awake)
+        assert_close(step.state.kept.weights / step.state.mass, play)
+        chance = float(step.state.chance)
+        assert chance == pytest.approx(play[step.action], rel=2e-3)
+        estimates[step.action] += step.feedback.loss / chance
+        bases.add(float(step.state.kept.base))
+    assert (len(bases) > 1) == (eta > 1)
 
 
 def test_hedge_follows_a_plain_loop():
@@ -60,8 +80,9 @@ def test_hedge_follows_a_plain_loop():
     totals = np.zeros(K)
     for step in watch(sj.Hedge(), sj.Environment(sj.Table(table), awake=AWAKE, comparator="ranking"), T):
         assert_close(step.state.totals.total, totals)
-        assert_drawn_from(softmax(totals, np.sqrt(2 * np.log(K) / T), step.obs.awake), step)
-        totals += table[step.t - 1] * step.obs.awake
+        play = softmax(totals, np.sqrt(2 * np.log(K) / T), step.obs.awake)
+        assert_drawn_from(play, step)
+        totals += centred(table[step.t - 1], play, step.obs.awake)
 
 
 @pytest.mark.parametrize("told", ["known", "after"])
@@ -72,8 +93,10 @@ def test_exp3_set_follows_a_plain_loop(told):
         play = softmax(estimates, 0.05, step.obs.awake)
         assert_drawn_from(play, step)
         graph = GRAPH if told == "known" else step.feedback.graph
-        for arm in np.flatnonzero(step.feedback.seen):
-            estimates[arm] += step.feedback.losses[arm] / (play @ graph[:, arm])
+        terms = [
+            step.feedback.losses[arm] / (play @ graph[:, arm]) if step.feedback.seen[arm] else 0 for arm in range(K)
+        ]
+        estimates += centred(np.array(terms), play, step.obs.awake)
 
 
 @pytest.mark.parametrize(
@@ -100,7 +123,7 @@ def test_exp3_ix_follows_a_plain_loop(told):
         assert_close(step.state.play, play)
         assert_drawn_from(play, step)
         chances = play @ (GRAPH if told == "known" else step.feedback.graph)
-        estimates += step.feedback.losses / (chances + rate)
+        estimates += centred(step.feedback.losses / (chances + rate), play, step.obs.awake)
         moments += (play / (chances + rate)).sum()
 
 
@@ -120,10 +143,10 @@ def test_tsallis_inf_follows_a_plain_loop(estimator, rate):
             play[awake] = solve_tsallis(estimates[awake], eta)
         assert_close(step.state.play, play)
         assert_drawn_from(play, step)
-        centres = 0.5 * (play >= eta**2 * (1 - 1e-9)) * (estimator == "reduced-variance")
-        estimates += centres
+        terms = 0.5 * (play >= eta**2 * (1 - 1e-9)) * (estimator == "reduced-variance")
         if (arm := step.action) >= 0:
-            estimates[arm] += (step.feedback.losses[arm] - centres[arm]) / play[arm]
+            terms[arm] += (step.feedback.losses[arm] - terms[arm]) / play[arm]
+        estimates += centred(terms, play, awake)
 
 
 @pytest.mark.parametrize("size", [1, 2, 7, 54, 2980])  # the most arms for each of several counts of Newton steps
@@ -172,10 +195,11 @@ def test_the_quadrature_holds_for_many_arms():
     assert chance == pytest.approx(1 / 2000, rel=1e-4)
 
 
-def test_sleeping_exp3_does_not_favour_an_arm_for_sleeping():
+def test_no_learner_favours_an_arm_for_sleeping():
     env = sj.Environment(sj.Bernoulli([0.3, 0.7]), awake=[1.0, 0.2])
-    regret = sj.simulate([sj.SleepingExp3()], env, horizon=50_000, seeds=8, checkpoints=1).regret
-    assert regret.mean() < 0.1 * (50_000 * 0.2 * 0.4)
+    learners = [sj.SleepingExp3(), sj.Exp3(), sj.Hedge(), sj.Exp3SET(), sj.Exp3IX(), sj.TsallisINF()]
+    regret = sj.simulate(learners, env, horizon=50_000, seeds=8, checkpoints=1).regret
+    assert (regret.mean(["draw", "seed"]) < 0.1 * (50_000 * 0.2 * 0.4)).all()
 
 
 def test_exp3_abs_follows_the_dense_rule():
@@ -196,6 +220,14 @@ def test_exp3_abs_follows_the_dense_rule():
             estimates[predicts] += step.feedback.losses[predicts] / play[predicts].sum()
             labels += 1
     assert 0.1 * T < labels < 0.9 * T
+
+
+@pytest.mark.parametrize("learner", [sj.Hedge(), sj.Exp3(), sj.TsallisINF()], ids=lambda learner: learner.label)
+def test_learners_that_favour_sleepers_meet_no_sleeping_under_abstention(learner):
+    features = np.random.default_rng(3).normal(size=(50, 3))
+    env = sj.Abstention(sj.Dataset(features, features[:, 0] > 0), 0.3, sj.experts.Hyperplanes(6, rings=4))
+    problem = env.draw().game(learner.needs, T).problem
+    assert problem.all_awake and problem.num_arms == 24
 
 
 @pytest.mark.parametrize("awake", [None, AWAKE])

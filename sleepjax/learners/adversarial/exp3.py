@@ -7,8 +7,8 @@ from jax import Array
 
 from sleepjax.learners.rules.choosing import sample_and_sum
 from sleepjax.learners.rules.rates import check_rate, horizon_rate
-from sleepjax.learners.rules.weights import KeptWeights, importance_weighted, relative_weights
-from sleepjax.protocol.arrays import once, take
+from sleepjax.learners.rules.weights import KeptWeights, fair_to_sleepers, importance_weighted, relative_weights
+from sleepjax.protocol.arrays import once, spread, take
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
 from sleepjax.protocol.records import Learner, Needs, Obs, Problem
@@ -19,10 +19,11 @@ _MANY_ARMS = 16  # above this, keeping the weights is cheaper than working them 
 
 class State(NamedTuple):
     estimates: Sum
-    chance: Array  # with which the last arm was played
     eta: Array
-    kept: KeptWeights | None
-    mass: Array | None  # the sum of the kept weights
+    chance: Array  # with which the last arm was played
+    mass: Array  # the sum of the last weights
+    kept: KeptWeights | None  # for many arms that never sleep
+    weights: Array | None  # the last round's, where arms sleep
 
 
 @pytree
@@ -39,26 +40,32 @@ class Exp3(Learner):
 
     eta: float | None = None
     label = "Exp3"
-    needs = Needs(bounded=True)
+    needs = Needs(bounded=True, view="experts")
 
     def check(self) -> None:
         check_rate(self.eta)
 
     def init(self, problem: Problem) -> State:
         estimates, eta = Sum.zeros(problem.num_arms), horizon_rate(self.eta, problem, problem.num_arms)
-        if problem.all_awake and problem.num_arms > _MANY_ARMS:
-            return State(estimates, jnp.float32(1), eta, KeptWeights.of(estimates.value, eta), jnp.float32(0))
-        return State(estimates, jnp.float32(1), eta, None, None)
+        kept = KeptWeights.of(estimates.value, eta) if problem.all_awake and problem.num_arms > _MANY_ARMS else None
+        return State(
+            estimates, eta, jnp.float32(1), jnp.float32(0), kept, None if problem.all_awake else estimates.value
+        )
 
     def step(self, state: State, obs: Obs) -> tuple[State, Array]:
-        estimates = state.estimates.add_at(obs.last.action, once(importance_weighted(obs.last.loss, state.chance)))
-        kept = state.kept
-        if kept is None or state.mass is None:
+        last, kept = obs.last, state.kept
+        estimate = once(importance_weighted(last.loss, state.chance))
+        if state.weights is None:
+            estimates = state.estimates.add_at(last.action, estimate)
+        else:
+            terms = spread(state.weights, last.action, estimate)
+            estimates = state.estimates.add(fair_to_sleepers(terms, state.weights, last.awake))
+        if kept is None:
             weights = relative_weights(estimates.value, state.eta, obs.awake)
         else:
             others = state.mass * jnp.maximum(0.999 - state.chance, 0)
-            kept = kept.raise_one(obs.last.action, estimates.value, state.eta, others)
+            kept = kept.raise_one(last.action, estimates.value, state.eta, others)
             weights = kept.weights
         action, mass = once(sample_and_sum(weights, uniform(obs.key)))
         chance = jnp.where(mass > 0, take(weights, action) / mass, 1)
-        return State(estimates, chance, state.eta, kept, kept and mass), action
+        return State(estimates, state.eta, chance, mass, kept, None if state.weights is None else weights), action

@@ -1,7 +1,7 @@
 """Exp3-IX."""
 
 import math
-from typing import NamedTuple
+from dataclasses import replace
 
 import jax.numpy as jnp
 from jax import Array
@@ -9,19 +9,21 @@ from jax import Array
 from sleepjax.learners.adversarial.side_observations import ToldTheGraph
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.rates import check_rate
-from sleepjax.learners.rules.weights import distribution, importance_weighted
+from sleepjax.learners.rules.weights import distribution, fair_to_sleepers, importance_weighted
 from sleepjax.protocol.arrays import once
-from sleepjax.protocol.pytrees import pytree
+from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.randomness import uniform
 from sleepjax.protocol.records import Needs, Obs, Problem
 from sleepjax.protocol.sums import Sum
 
 
-class State(NamedTuple):
+@pytree
+class State:
     estimates: Sum
     play: Array  # the last round's distribution
     moments: Sum  # K + the sum of Q so far
     graph: Array | None
+    all_awake: bool = static()
 
 
 @pytree
@@ -54,15 +56,19 @@ class Exp3IX(ToldTheGraph):
 
     def init(self, problem: Problem) -> State:
         size = problem.num_arms
-        return State(Sum.zeros(size), jnp.zeros(size, jnp.float32), Sum.zeros().add(size), problem.graph)
+        return State(
+            Sum.zeros(size), jnp.zeros(size, jnp.float32), Sum.zeros().add(size), problem.graph, problem.all_awake
+        )
 
     def step(self, state: State, obs: Obs) -> tuple[State, Array]:
         chances = self.chances(state.play, state.graph, obs.last) + self._rate(state)
-        estimates = state.estimates.add(importance_weighted(obs.last.losses, chances))
+        terms = importance_weighted(obs.last.losses, chances)
+        terms = terms if state.all_awake else fair_to_sleepers(terms, state.play, obs.last.awake)
+        estimates = state.estimates.add(terms)
         moments = state.moments.add(importance_weighted(state.play, chances).sum())
-        state = state._replace(estimates=once(estimates), moments=once(moments))
+        state = replace(state, estimates=once(estimates), moments=once(moments))
         play = distribution(state.estimates.value, self._rate(state), obs.awake)
-        return state._replace(play=play), sample(play, uniform(obs.key))
+        return replace(state, play=play), sample(play, uniform(obs.key))
 
     def diagnostics(self, state: State) -> dict[str, Array]:
         return {"eta": self._rate(state)}

@@ -1,6 +1,6 @@
 """Exp3-SET."""
 
-from typing import NamedTuple
+from dataclasses import replace
 
 import jax.numpy as jnp
 from jax import Array
@@ -8,19 +8,21 @@ from jax import Array
 from sleepjax.learners.adversarial.side_observations import ToldTheGraph
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.rates import check_rate, horizon_rate
-from sleepjax.learners.rules.weights import distribution, importance_weighted
+from sleepjax.learners.rules.weights import distribution, fair_to_sleepers, importance_weighted
 from sleepjax.protocol.arrays import once
-from sleepjax.protocol.pytrees import pytree
+from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.randomness import uniform
 from sleepjax.protocol.records import Needs, Obs, Problem
 from sleepjax.protocol.sums import Sum
 
 
-class State(NamedTuple):
+@pytree
+class State:
     estimates: Sum
     play: Array  # the last round's distribution
     eta: Array
     graph: Array | None
+    all_awake: bool = static()
 
 
 @pytree
@@ -55,13 +57,17 @@ class Exp3SET(ToldTheGraph):
 
     def init(self, problem: Problem) -> State:
         eta = horizon_rate(self.eta, problem, _independence(problem))
-        return State(Sum.zeros(problem.num_arms), jnp.zeros(problem.num_arms, jnp.float32), eta, problem.graph)
+        return State(
+            Sum.zeros(problem.num_arms), jnp.zeros(problem.num_arms, jnp.float32), eta, problem.graph, problem.all_awake
+        )
 
     def step(self, state: State, obs: Obs) -> tuple[State, Array]:
         chances = self.chances(state.play, state.graph, obs.last)
-        estimates = once(state.estimates.add(importance_weighted(obs.last.losses, chances)))
+        terms = importance_weighted(obs.last.losses, chances)
+        terms = terms if state.all_awake else fair_to_sleepers(terms, state.play, obs.last.awake)
+        estimates = once(state.estimates.add(terms))
         play = distribution(estimates.value, state.eta, obs.awake)
-        return state._replace(estimates=estimates, play=play), sample(play, uniform(obs.key))
+        return replace(state, estimates=estimates, play=play), sample(play, uniform(obs.key))
 
 
 def _independence(problem: Problem) -> Array | int:

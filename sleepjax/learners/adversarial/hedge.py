@@ -6,7 +6,7 @@ from jax import Array
 
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.rates import check_rate, horizon_rate
-from sleepjax.learners.rules.weights import relative_weights
+from sleepjax.learners.rules.weights import fair_to_sleepers, relative_weights
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
 from sleepjax.protocol.records import Learner, Needs, Obs, Problem
@@ -16,6 +16,7 @@ from sleepjax.protocol.sums import Sum
 class State(NamedTuple):
     totals: Sum
     eta: Array
+    weights: Array | None  # the last round's; kept only where arms sleep
 
 
 @pytree
@@ -39,8 +40,13 @@ class Hedge(Learner):
         check_rate(self.eta)
 
     def init(self, problem: Problem) -> State:
-        return State(Sum.zeros(problem.num_arms, whole=problem.binary), horizon_rate(self.eta, problem, 1))
+        totals = Sum.zeros(problem.num_arms, whole=problem.binary and problem.all_awake)
+        return State(totals, horizon_rate(self.eta, problem, 1), None if problem.all_awake else totals.value)
 
     def step(self, state: State, obs: Obs) -> tuple[State, Array]:
-        totals = state.totals.add(obs.last.losses)
-        return State(totals, state.eta), sample(relative_weights(totals.value, state.eta, obs.awake), uniform(obs.key))
+        losses, sleepy = obs.last.losses, state.weights is not None
+        if state.weights is not None:
+            losses = fair_to_sleepers(losses, state.weights, obs.last.awake)
+        totals = state.totals.add(losses)
+        weights = relative_weights(totals.value, state.eta, obs.awake)
+        return State(totals, state.eta, weights if sleepy else None), sample(weights, uniform(obs.key))

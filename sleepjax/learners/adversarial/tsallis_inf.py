@@ -1,14 +1,14 @@
 """Tsallis-INF."""
 
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import Array
 
 from sleepjax.errors import check_choice
 from sleepjax.learners.rules.choosing import sample
-from sleepjax.learners.rules.weights import importance_weighted
+from sleepjax.learners.rules.weights import fair_to_sleepers, importance_weighted
 from sleepjax.protocol.arrays import once, row_mask, take
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.randomness import uniform
@@ -40,9 +40,11 @@ def newton_steps(num_arms: int) -> int:
     return 2 + math.ceil(0.5 * math.log(num_arms))
 
 
-class State(NamedTuple):
+@pytree
+class State:
     estimates: Sum
     play: Array  # the last round's distribution
+    all_awake: bool = static()
 
 
 @pytree
@@ -70,17 +72,21 @@ class TsallisINF(Learner):
         check_choice("estimator", self.estimator, _RATES)
 
     def init(self, problem: Problem) -> State:
-        return State(Sum.zeros(problem.num_arms), jnp.zeros(problem.num_arms, jnp.float32))
+        return State(Sum.zeros(problem.num_arms), jnp.zeros(problem.num_arms, jnp.float32), problem.all_awake)
 
     def step(self, state: State, obs: Obs) -> tuple[State, Array]:
         last, rate, t = obs.last, _RATES[self.estimator], obs.t.astype(jnp.float32)
-        if self.estimator == "importance-weighted":
+        plain = self.estimator == "importance-weighted"
+        if plain and state.all_awake:  # only one estimate changes
             estimate = importance_weighted(last.loss, take(state.play, last.action))
             estimates = state.estimates.add_at(last.action, once(estimate))
         else:
-            centres = jnp.where(state.play * (t - 1) >= rate**2, 0.5, 0)
+            centres = jnp.where(state.play * (t - 1) >= rate**2, 0.0 if plain else 0.5, 0)
             centred = jnp.where(row_mask(centres, last.action) & last.seen_own, last.loss - centres, 0)
-            estimates = state.estimates.add(centres + importance_weighted(centred, state.play))
+            terms = centres + importance_weighted(centred, state.play)
+            estimates = state.estimates.add(
+                terms if state.all_awake else fair_to_sleepers(terms, state.play, last.awake)
+            )
         estimates = once(estimates)
         play = tsallis_distribution(estimates.value, rate / jnp.sqrt(t), obs.awake)
-        return State(estimates, play), sample(play, uniform(obs.key))
+        return State(estimates, play, state.all_awake), sample(play, uniform(obs.key))

@@ -106,6 +106,8 @@ def _locate(weights: Array, aim: Callable[[Array], Array]) -> tuple[Array, Array
     if len(weights) > _CHAIN:
         folded = fold(weights, _CHAIN, 0)
         column, rest, total = once(_locate(folded.sum(0, dtype=weights.dtype), aim))
+        if weights.dtype == jnp.float32:  # a rest rounded to 0 would fall on the first row, however light that is
+            rest = jnp.maximum(rest, (aim(total) - rest) * 2.0**-25)
         row, offset, _ = _locate(take(folded, column, axis=1), lambda _: rest)
         return row * folded.shape[1] + column, offset, total
     total = weights.sum(dtype=weights.dtype)

@@ -33,6 +33,18 @@ def importance_weighted(losses: Array, chance: Array) -> Array:
     return losses / jnp.maximum(chance, _SMALLEST_CHANCE)
 
 
+def fair_to_sleepers(terms: Array, play: Array, awake: Array) -> Array:
+    """A round's estimates less their mean under `play`, and 0 for the other arms, so that sleeping gains nothing.
+
+    This is the specialists' update of Freund, Schapire, Singer and Warmuth 1997.
+
+    >>> fair_to_sleepers(jnp.array([1.0, 0.0, 0.0]), jnp.array([0.25, 0.75, 0.0]), jnp.arange(3) < 2).tolist()
+    [0.75, -0.25, 0.0]
+    """
+    shares = jnp.where(awake, play, 0)
+    return jnp.where(awake, terms - importance_weighted((shares * terms).sum(), shares.sum()), 0)
+
+
 class KeptWeights(NamedTuple):
     """exp(eta x (base - estimates)), kept from round to round where only one estimate changes at a time."""
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sleepjax.learners.rules.choosing import sample
-from sleepjax.learners.rules.weights import distribution, importance_weighted
+from sleepjax.learners.rules.weights import distribution, fair_to_sleepers, importance_weighted
 from sleepjax.protocol.arrays import SMALL, once
 from sleepjax.protocol.randomness import uniform
 from sleepjax.protocol.records import Obs, Problem
@@ -33,16 +33,10 @@ class GraphWeights(NamedTuple):
         return GraphWeights(Sum.zeros(problem.num_arms), even, None if problem.all_awake else even)
 
     def learn(self, losses: Array, chances: Array, awake: Array) -> "GraphWeights":
-        """Add the `losses`, which are 0 where unseen, each divided by its chance of being seen.
-
-        Where arms sleep, those that could be seen are charged relative to their weighted mean, so that an arm gains
-        nothing by sleeping (the specialists' update of Freund, Schapire, Singer and Warmuth 1997).
-        """
+        """Add the `losses`, which are 0 where unseen, each divided by its chance of being seen."""
         terms = importance_weighted(losses, chances)
         if self.exploit is not None:
-            present = awake & (chances > 0)
-            shares = jnp.where(present, self.exploit, 0)
-            terms = jnp.where(present, terms - importance_weighted((shares * terms).sum(), shares.sum()), 0)
+            terms = fair_to_sleepers(terms, self.exploit, awake & (chances > 0))
         return self._replace(estimates=self.estimates.add(once(terms)))
 
     def draw(self, eta: Any, gamma: Any, explore: Array, obs: Obs) -> tuple["GraphWeights", Array]:
