@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import weakref
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,9 @@ from sleepjax.engine.core.blueprint import Blueprint
 from sleepjax.engine.core.run import Pace
 
 _SMALL_LOOP = 64  # numbers in a tile, below which XLA may compile the whole loop as one kernel
+_LARGE = 2**20  # bytes
+_placed: weakref.WeakValueDictionary[Any, jax.Array] = weakref.WeakValueDictionary()
+_placing = threading.Lock()
 
 
 class Layout(NamedTuple):
@@ -101,17 +105,29 @@ class Program:
 
     def place(self, tiles: list[list[np.ndarray]]) -> list[jax.Array]:
         """Each tile's arrays on its own device. Spare devices repeat the last tile."""
-        if len(self.devices) == 1:
+        if len(self.devices) == 1 and all(array.nbytes <= _LARGE for array in tiles[0]):
             return jax.device_put(tiles[0], self._sharding)
         tiles = tiles + tiles[-1:] * (len(self.devices) - len(tiles))
         return [
-            jax.make_array_from_single_device_arrays(
-                (len(parts), *parts[0].shape),
-                self._sharding,
-                [jax.device_put(part[None], device) for part, device in zip(parts, self.devices, strict=True)],
-            )
+            self._place_large(parts) if parts[0].nbytes > _LARGE else self._place(parts)
             for parts in zip(*tiles, strict=True)
         ]
+
+    def _place(self, parts: tuple[np.ndarray, ...]) -> jax.Array:
+        if len(self.devices) == 1:
+            return jax.device_put(parts[0], self._sharding)
+        placed = [jax.device_put(part[None], device) for part, device in zip(parts, self.devices, strict=True)]
+        return jax.make_array_from_single_device_arrays((len(parts), *parts[0].shape), self._sharding, placed)
+
+    def _place_large(self, parts: tuple[np.ndarray, ...]) -> jax.Array:
+        """Tiles that run at the same time share one copy of a data set or graph, however many cores there are."""
+        with _placing:
+            name = (*map(id, parts), self.devices)
+            placed = _placed.get(name)
+            if placed is None:
+                placed = _placed[name] = self._place(parts)
+                weakref.finalize(placed, lambda _: None, parts)  # holds the originals, so that their ids stay theirs
+            return placed
 
     def empty_carry(self) -> list[np.ndarray]:
         return [np.zeros(one.shape, one.dtype) for one in self.layout.arguments()[1]]

@@ -1,0 +1,61 @@
+"""Imports point one way, the slow libraries wait until they are used, and the manual names the whole API."""
+
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import sleepjax as sj
+
+ROOT = Path(__file__).parents[1]
+BASE = {"errors", "protocol"}
+PROBLEMS = BASE | {"files", "data", "graphs", "experts", "environments"}
+ALLOWED = {
+    "protocol": BASE,
+    "files": BASE,
+    "data": BASE | {"files"},
+    "graphs": BASE | {"files"},
+    "experts": BASE | {"data"},
+    "environments": PROBLEMS,
+    "learners": BASE,
+    "engine": PROBLEMS,
+    "results": PROBLEMS | {"engine"},
+    "plots": PROBLEMS | {"engine", "results"},
+    "bounds": PROBLEMS | {"engine", "results"},
+}
+
+
+def parts_imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module == "sleepjax":
+            yield from (name.name for name in node.names)
+        elif isinstance(node, ast.ImportFrom) and (node.module or "").startswith("sleepjax."):
+            yield node.module.split(".")[1]
+
+
+def test_imports_point_one_way():
+    found = [
+        (part, path, other)
+        for part in ALLOWED
+        for path in (ROOT / "sleepjax" / part).rglob("*.py")
+        for other in parts_imported_by(path)
+    ]
+    assert len(found) > 100
+    assert [(path.name, other) for part, path, other in found if other not in ALLOWED[part] | {part}] == []
+
+
+def test_a_plain_rollout_imports_no_slow_library():
+    program = (
+        "import sys, sleepjax as sj;"
+        "sj.rollout(sj.UCB(), sj.Environment(sj.Bernoulli([0.1, 0.9])).draw(analyse=False), 0, horizon=5);"
+        "print(*sys.modules)"
+    )
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert "jax" in loaded
+    assert {"pandas", "sklearn", "matplotlib", "xarray", "networkx", "optax", "scipy.optimize"}.isdisjoint(loaded)
+
+
+def test_the_manual_lists_every_public_name():
+    pages = (ROOT / "docs" / "api.md").read_text() + (ROOT / "docs" / "learners.md").read_text()
+    assert set(sj.__all__) - set(re.findall(r"`(\w+)`", pages)) == set()
