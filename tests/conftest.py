@@ -1,11 +1,15 @@
+import itertools
 from pathlib import Path
 
 import jax
 import matplotlib
 import pytest
 
+from sleepjax.engine.sweeps.machine import short_of_mappings
+
 matplotlib.use("Agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+TESTS_RUN = itertools.count()
 
 
 @pytest.fixture(scope="session")
@@ -15,3 +19,10 @@ def data_dir():
     if not folder.is_dir():
         pytest.skip("the real data sets are not beside this checkout")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def room_for_compiled_code():
+    """The tests compile far more than one process can hold, much of it through JAX's own caches."""
+    if next(TESTS_RUN) % 10 == 0 and short_of_mappings():
+        jax.clear_caches()

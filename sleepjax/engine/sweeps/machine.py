@@ -61,6 +61,12 @@ def free_memory() -> int:
     return max(0, min(psutil.virtual_memory().available, total_memory() - psutil.Process().memory_info().rss))
 
 
+def short_of_mappings() -> bool:
+    """Whether Linux will soon refuse more memory mappings. A compiled program holds hundreds, and XLA aborts without."""
+    limit, mappings = Path("/proc/sys/vm/max_map_count"), Path("/proc/self/maps")
+    return os.access(limit, os.R_OK) and mappings.read_bytes().count(b"\n") > 0.7 * int(limit.read_text())
+
+
 def _limits(controller: str, name: str) -> list[list[str]]:
     """The words of the file `name` in this process's control group and in each group above it."""
     found = []

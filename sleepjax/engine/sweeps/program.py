@@ -1,6 +1,7 @@
 """A blueprint compiled for a tile of runs, on one device or with a tile on each of several."""
 
 import functools
+import gc
 import threading
 import weakref
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from sleepjax.engine.batching.lanes import Lanes
 from sleepjax.engine.core.blueprint import Blueprint
 from sleepjax.engine.core.run import Pace
+from sleepjax.engine.sweeps.machine import short_of_mappings
 
 _SMALL_LOOP = 64  # numbers in a tile, below which XLA may compile the whole loop as one kernel
 _LARGE = 2**20  # bytes
@@ -68,6 +70,9 @@ class Program:
     """
 
     def __init__(self, layout: Layout, devices: tuple[Any, ...]) -> None:
+        if short_of_mappings():
+            program_of.cache_clear()
+            gc.collect()
         self.layout, self.devices, self.rate = layout, devices, 0.0
         function, (inputs, carry, stops) = layout.function(), layout.arguments()
         if len(devices) == 1:
