@@ -40,3 +40,9 @@ def test_each_index_gets_its_weights_share_of_the_chances(size):
 def test_the_extreme_chances_never_draw_a_negligible_weight(size):
     weights = jnp.zeros(size).at[0].set(1e-30).at[-1].set(1e-30).at[2].set(0.1).at[3].set(0.7)
     assert {int(sample(weights, jnp.float32(chance))) for chance in (2.0**-33, 1 - 2.0**-24)} == {2, 3}
+
+
+@pytest.mark.parametrize("size", [6, 32, 1024])
+def test_a_chance_on_the_border_of_two_weights_never_draws_a_negligible_one(size):
+    weights = jnp.full(size, 1e-20).at[0].set(1).at[-1].set(1)
+    assert int(sample(weights, jnp.float32(0.5))) in (0, size - 1)
