@@ -131,6 +131,14 @@ def test_a_given_sequence_under_each_comparator(losses, awake, comparator, words
     check_regret(run, losses, comparator or "region")
 
 
+@pytest.mark.parametrize("order", [[0, 1, 2], [1, 0, 2]])
+def test_arms_that_tie_in_the_ranking_count_equally_however_they_are_numbered(order):
+    losses = np.array([[1, 0, 1], [1, 0, 1], [0, 1, 1], [0, 1, 1]])[:, order]
+    instance = sj.Environment(sj.Table(losses), comparator="ranking").draw()
+    trace = sj.rollout(sj.Uniform(), instance, 0, horizon=4, checkpoints="all")
+    np.testing.assert_allclose(trace.loss - trace.regret, [0.5, 1, 1.5, 2])
+
+
 def test_stochastic_edges_are_independent_and_the_same_whoever_sees_them():
     env = sj.Environment(sj.Table(TABLE), graph=CHANCES, awake=0.8)
     shown, blind = probe(env, T, graph="after"), probe(env, T)
