@@ -223,7 +223,7 @@ def test_exp3_abs_follows_the_dense_rule():
 
 
 @pytest.mark.parametrize("learner", [sj.Hedge(), sj.Exp3(), sj.TsallisINF()], ids=lambda learner: learner.label)
-def test_learners_that_favour_sleepers_meet_no_sleeping_under_abstention(learner):
+def test_the_baselines_choose_among_all_experts_under_abstention(learner):
     features = np.random.default_rng(3).normal(size=(50, 3))
     env = sj.Abstention(sj.Dataset(features, features[:, 0] > 0), 0.3, sj.experts.Hyperplanes(6, rings=4))
     problem = env.draw().game(learner.needs, T).problem
