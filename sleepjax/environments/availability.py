@@ -148,7 +148,7 @@ def availability_of(awake: Any, num_arms: int) -> Availability:
     if values.ndim and values.shape[-1] != num_arms:
         raise InputError(f"awake has shape {values.shape}, but the losses have {num_arms} arms.")
     if values.ndim < 2:
-        return Independent(np.full(num_arms, values, np.float32))
+        return Everyone(num_arms) if (values == 1).all() else Independent(np.full(num_arms, values, np.float32))
     if not is_table and not np.isin(values, (0, 1)).all():
         raise InputError("A table for awake must be boolean, with a row for each round.")
     packed = np.ascontiguousarray(np.packbits(values.astype(bool, copy=False), axis=1))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from sleepjax.environments.losses import CoinFlips, Losses
+from sleepjax.environments.losses import CoinFlips, GivenMeans, Losses
 from sleepjax.errors import InputError, check_count, check_numbers
 from sleepjax.protocol.arrays import arms, take
 from sleepjax.protocol.pytrees import pytree, static
@@ -20,21 +20,12 @@ MAX_ARMS = 10**7
 
 
 @pytree
-class _Phased(CoinFlips):
+class _Phased(GivenMeans, CoinFlips):
     """Coin flips whose means go through the rows of `means` in turn, and then start again."""
-
-    means: Any
-
-    @property
-    def num_arms(self) -> int:
-        return self.means.shape[1]
 
     def check(self) -> None:
         if not callable(self.means):
             self._store("means", 0, 1, ndim=2)
-
-    def draw(self, rng: np.random.Generator) -> Losses:
-        return dataclasses.replace(self, means=self.means(rng)) if callable(self.means) else self
 
     def _row(self, phase: Array) -> Array:
         return take(self.means, phase % len(self.means))

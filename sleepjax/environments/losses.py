@@ -87,20 +87,26 @@ class RandomMeans(Settings):
 
 
 @pytree
-class _AboutMeans(Losses):
+class GivenMeans(Losses):
+    """Losses set by an array of `means` with the arms last, or by a function that draws one."""
+
     means: Any
-    stationary = True
 
     @property
     def num_arms(self) -> int:
         return self.means.shape[-1]
 
+    def draw(self, rng: np.random.Generator) -> Losses:
+        return dataclasses.replace(self, means=self.means(rng)) if callable(self.means) else self
+
+
+@pytree
+class _AboutMeans(GivenMeans):
+    stationary = True
+
     @property
     def num_sets(self) -> int | None:
         return len(self.means) if self.means.ndim == 2 else None
-
-    def draw(self, rng: np.random.Generator) -> Losses:
-        return dataclasses.replace(self, means=self.means(rng)) if callable(self.means) else self
 
     def expected(self, state: Any, t: Array, region: Array | None) -> Array:
         return self.means if self.num_sets is None else take(self.means, region)

@@ -14,6 +14,7 @@ from sleepjax.protocol.analysis import THRESHOLDS, Analysis
 
 SIMPLEX_STEPS = 2_000
 BALANCING_STEPS = 100
+EVEN_ARMS = 100
 
 
 def analyse(matrix: np.ndarray) -> Analysis:
@@ -78,6 +79,7 @@ def choose_thresholds(candidates: np.ndarray, limits: Limits) -> np.ndarray:
 def least_plays(matrix: np.ndarray) -> np.ndarray:
     """The plays z of least total for which z @ matrix is at least 1 at every arm that can be seen.
 
+    Up to `EVEN_ARMS` arms it is the most even of several such z, so the numbering of the arms does not matter.
     Where the linear programme is too large, the plays still suffice but their total may not be the least.
     """
     chances = matrix[:, matrix.any(axis=0)]
@@ -86,6 +88,8 @@ def least_plays(matrix: np.ndarray) -> np.ndarray:
     plays = _solve_plays(chances) if np.count_nonzero(chances) <= MAX_ENTRIES else None
     if plays is None:
         plays = _balance_plays(chances.astype(np.float32, copy=False))
+    elif len(matrix) <= EVEN_ARMS:
+        plays = _even_out(plays, chances)
     return (plays / np.einsum("i,ij->j", plays, chances).min()).astype(np.float32)
 
 
@@ -100,6 +104,21 @@ def _solve_plays(chances: np.ndarray) -> np.ndarray | None:
     options = {"maxiter": SIMPLEX_STEPS, "presolve": False}
     result = optimize.linprog(np.ones(len(chances)), table, -1 / best, method="highs-ds", options=options)
     return np.maximum(result.x, 0) if result.success else None
+
+
+def _even_out(plays: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """The sufficient plays of least norm that total no more than `plays`: a least-distance programme, by its dual."""
+    from scipy import optimize
+
+    size, total, best = len(plays), plays.sum(), chances.max(axis=0).astype(float)
+    limits = np.concatenate([1 / (best * total), np.zeros(size), [-1 - 1e-6]])
+    system = np.vstack([np.column_stack([chances / best, np.eye(size), -np.ones(size)]), limits])
+    aim = np.eye(size + 1)[-1]
+    residual = system @ optimize.lsq_linear(system, aim, (0, np.inf), method="bvls", tol=1e-14).x - aim
+    shares = -residual[:-1] / residual[-1]
+    even = total * np.where(shares > 1e-9, shares, 0)
+    solved = (even @ chances).min() * total >= even.sum() * (1 - 1e-5) > 0  # not if chances are 10^9 times apart
+    return even if solved else plays
 
 
 def _balance_plays(chances: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import sleepjax as sj
 from sleepjax.engine.batching import lanes as lanes_module
 from sleepjax.engine.batching.lanes import Lanes, PlainVmap
 from sleepjax.protocol.arrays import add_at, put, take
+from sleepjax.protocol.randomness import uniform
 
 WIDTH = 5
 
@@ -34,7 +35,8 @@ def loops(x, table, index, shared):
     uneven = lax.while_loop(lambda c: c[0] < index, lambda c: (c[0] + 1, c[1] * 2, c[2] + 1), (0, x, table))
     scanned = lax.scan(lambda c, row: (c + row, (c * row).sum()), shared, table, reverse=True)
     counted = lax.fori_loop(0, (shared[0] > -9) * 3, lambda i, c: (c[1], c[0] + i), (x[:4], shared))
-    return uneven, scanned, counted, lax.scan(lambda c, _: (c + 1, table * c), 0.0, None, length=3)
+    nested = jax.vmap(lambda a: lax.while_loop(lambda b: b < index, lambda b: b + 1, a))(x[:3])
+    return uneven, nested, scanned, counted, lax.scan(lambda c, _: (c + 1, table * c), 0.0, None, length=3)
 
 
 def branches(x, table, index, shared):
@@ -45,6 +47,14 @@ def branches(x, table, index, shared):
 def randomness(x, table, index, shared):
     key = jax.random.fold_in(jax.random.key(0), index + 1)
     return jax.random.categorical(key, x), jax.random.beta(key, 1 + x**2, 2.0), jax.random.permutation(key, 4)
+
+
+def own_randomness(x, table, index, shared):
+    key, three = jax.random.fold_in(jax.random.key(0), index + 1), jnp.arange(3)
+    square = three[:, None] * 3 + three[None, :]
+    nested = jax.vmap(lambda stream: uniform(key, three, stream))(three)
+    crossed = jax.vmap(lambda index, stream: uniform(key, index, stream), (0, 1))(square, square)
+    return uniform(key), uniform(key, three), nested, crossed
 
 
 def arguments():
@@ -65,7 +75,7 @@ def assert_like_vmap(function, lanes):
 
 
 @pytest.mark.parametrize("small", [0, 40, 512])
-@pytest.mark.parametrize("function", [reductions, reshaping, rows, loops, branches, randomness])
+@pytest.mark.parametrize("function", [reductions, reshaping, rows, loops, branches, randomness, own_randomness])
 def test_values_are_those_of_vmap(function, small):
     assert_like_vmap(function, Lanes(WIDTH, small))
 

@@ -204,3 +204,12 @@ def test_analysis_is_cached_by_content_and_ignores_the_clock(monkeypatch):
     np.testing.assert_equal(g.analyse(p), table)
     p[0] = True
     assert g.analyse(p).dominating[0].sum() == 1 < table.dominating[0].sum()
+
+
+def test_least_plays_ignore_how_the_arms_are_numbered():
+    np.testing.assert_allclose(analysis.least_plays(np.ones((4, 4), bool)), 0.25, rtol=1e-5)
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        edges, order = (rng.random((8, 8)) < 0.4) | np.eye(8, dtype=bool), rng.permutation(8)
+        renumbered = analysis.least_plays(edges[np.ix_(order, order)])
+        np.testing.assert_allclose(renumbered, analysis.least_plays(edges)[order], atol=1e-4)

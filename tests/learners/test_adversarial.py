@@ -146,7 +146,7 @@ def test_tsallis_inf_follows_a_plain_loop(estimator, rate):
         terms = 0.5 * (play >= eta**2 * (1 - 1e-9)) * (estimator == "reduced-variance")
         if (arm := step.action) >= 0:
             terms[arm] += (step.feedback.losses[arm] - terms[arm]) / play[arm]
-        estimates += centred(terms, play, awake)
+        estimates += centred(terms, play**1.5 / max((play**1.5).sum(), 1e-300), awake)
 
 
 @pytest.mark.parametrize("size", [1, 2, 7, 54, 2980])  # the most arms for each of several counts of Newton steps

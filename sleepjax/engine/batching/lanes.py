@@ -17,9 +17,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Literal
 
-from sleepjax.engine.batching.jaxprs import dependent_outputs, live_equations
 from sleepjax.engine.batching.reductions import REDUCTIONS, by_slices
 from sleepjax.engine.batching.runs_last import RULES, Value
+from sleepjax.engine.core.jaxprs import dependent_outputs, live_equations
 from sleepjax.protocol.pytrees import flatten
 from sleepjax.protocol.randomness import threefry_20_rounds
 
@@ -94,7 +94,7 @@ class Lanes:
 
     def _apply(self, equation: Any, inputs: list[Value]) -> list[Value]:
         primitive, params = equation.primitive, equation.params
-        if params.get("name") == "threefry_20_rounds" and any(value.axis is not None for value in inputs):
+        if _is_plain_generator(equation) and any(value.axis is not None for value in inputs):
             return self._random_words(equation.outvars[0].aval.shape, inputs)
         if primitive.name in _CALLS:
             return self._evaluate(params[_CALLS[primitive.name]], inputs)
@@ -105,7 +105,7 @@ class Lanes:
 
         if all(value.axis is None for value in inputs):
             return [Value(output, None) for output in bind(*(value.array for value in inputs))]
-        if primitive.name == "while":
+        if primitive.name == "while" and not params["cond_jaxpr"].out_avals[0].shape:  # not under an inner vmap
             return self._while(inputs, **params)
         if primitive.name == "scan":
             return self._scan(inputs, params)
@@ -201,6 +201,15 @@ class Lanes:
             ]
 
         return _with_axes(lax.while_loop(lambda arrays: jnp.any(going(arrays)), body, self._like(carry, carry)), carry)
+
+
+def _is_plain_generator(equation: Any) -> bool:
+    """Whether this calls the generator entry by entry. Under an inner `vmap` its axes may be paired in other ways."""
+    if equation.params.get("name") != "threefry_20_rounds":
+        return False
+    shape, steps = equation.outvars[0].aval.shape, equation.params["jaxpr"].jaxpr.eqns
+    alike = all(var.aval.shape in ((), shape) for var in equation.invars)
+    return alike and all(step.primitive.name != "transpose" for step in steps)
 
 
 def _with_axes(arrays: Sequence[Any], models: Sequence[Value]) -> list[Value]:

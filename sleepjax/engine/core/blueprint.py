@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from sleepjax.engine.batching.jaxprs import computed_sizes
 from sleepjax.engine.core.digests import digest_of
+from sleepjax.engine.core.jaxprs import computed_sizes
 from sleepjax.engine.core.run import Carry, Pace, Run
 from sleepjax.protocol.keys import run_key
 from sleepjax.protocol.pytrees import flatten

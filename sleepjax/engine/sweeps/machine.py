@@ -62,7 +62,7 @@ def free_memory() -> int:
 
 
 def short_of_mappings() -> bool:
-    """Whether Linux will soon refuse more memory mappings. A compiled program holds hundreds, and XLA aborts without."""
+    """Whether Linux will soon refuse more memory mappings. A compiled program holds hundreds; XLA aborts without."""
     limit, mappings = Path("/proc/sys/vm/max_map_count"), Path("/proc/self/maps")
     return os.access(limit, os.R_OK) and mappings.read_bytes().count(b"\n") > 0.7 * int(limit.read_text())
 

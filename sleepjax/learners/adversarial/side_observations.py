@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sleepjax.errors import check_choice
-from sleepjax.learners.stochastic_graphs.graph_weights import seen_chances
+from sleepjax.learners.rules.weights import seen_chances
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.records import Feedback, Learner
 

@@ -83,9 +83,10 @@ class TsallisINF(Learner):
         else:
             centres = jnp.where(state.play * (t - 1) >= rate**2, 0.0 if plain else 0.5, 0)
             centred = jnp.where(row_mask(centres, last.action) & last.seen_own, last.loss - centres, 0)
+            # An arm's probability moves in proportion to its 3/2 power, so the mean is weighted by that.
             terms = centres + importance_weighted(centred, state.play)
             estimates = state.estimates.add(
-                terms if state.all_awake else fair_to_sleepers(terms, state.play, last.awake)
+                terms if state.all_awake else fair_to_sleepers(terms, state.play**1.5, last.awake)
             )
         estimates = once(estimates)
         play = tsallis_distribution(estimates.value, rate / jnp.sqrt(t), obs.awake)

@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from sleepjax.learners.rules.branching import when
-from sleepjax.protocol.arrays import once, put, take
+from sleepjax.protocol.arrays import SMALL, once, put, take
 
 _SMALLEST_CHANCE = 1e-25  # keeps an estimate, and the sum of 10^9 of them, finite
 _FADED = 2.0**-16  # kept weights are scaled up again before their sum falls this low
@@ -26,6 +26,13 @@ def distribution(estimates: Array, eta: Any, awake: Any = True) -> Array:
     """`relative_weights`, scaled to sum to 1."""
     weights = relative_weights(estimates, eta, awake)
     return weights * (1 / jnp.maximum(weights.sum(), 1))
+
+
+def seen_chances(play: Array, graph: Array) -> Array:
+    """The chance that each arm is seen, when an arm is drawn from `play`."""
+    if graph.size <= SMALL:
+        return once((play[:, None] * graph).sum(0))
+    return jnp.matmul(play, graph, precision=lax.Precision.HIGHEST)
 
 
 def importance_weighted(losses: Array, chance: Array) -> Array:

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from sleepjax.learners.rules.branching import either
 from sleepjax.learners.rules.choosing import lowest
-from sleepjax.learners.stochastic_graphs.graph_weights import seen_chances
+from sleepjax.learners.rules.weights import seen_chances
 from sleepjax.protocol.arrays import arms, take
 from sleepjax.protocol.randomness import uniform
 

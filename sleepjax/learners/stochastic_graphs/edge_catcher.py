@@ -135,7 +135,7 @@ class EdgeCatcher(GraphEstimator):
 
     def _check(self, state: State, obs: Obs) -> State:
         counts, size, played = state.survey.counts, len(obs.awake), (obs.t - 1).astype(jnp.float32)
-        kept = counts >= self.constants.keep * math.log(size * state.horizon)
+        kept = counts.astype(jnp.float32) >= self.constants.keep * math.log(size * state.horizon)
         graph = jnp.where(kept, counts.astype(jnp.float32) * size / played, 0)
         strong, key = strong_limits(graph), jax.random.fold_in(obs.key, 0)
         strong_level, seen_level = strong.min(), graph.max(0).min()

@@ -7,8 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sleepjax.learners.rules.choosing import sample
-from sleepjax.learners.rules.weights import distribution, importance_weighted
-from sleepjax.learners.stochastic_graphs.graph_weights import seen_chances
+from sleepjax.learners.rules.weights import distribution, importance_weighted, seen_chances
 from sleepjax.protocol.arrays import add_at, once
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform

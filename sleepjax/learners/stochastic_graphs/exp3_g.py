@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from sleepjax.errors import check_numbers
+from sleepjax.learners.rules.weights import seen_chances
 from sleepjax.learners.stochastic_graphs.constants import Exp3GConstants
 from sleepjax.learners.stochastic_graphs.domination import even_cover, self_loops, strong_limits
-from sleepjax.learners.stochastic_graphs.graph_weights import GraphWeights, seen_chances
+from sleepjax.learners.stochastic_graphs.graph_weights import GraphWeights
 from sleepjax.protocol.arrays import take
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.records import Learner, Needs, Obs, Problem

@@ -3,21 +3,14 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.weights import distribution, fair_to_sleepers, importance_weighted
-from sleepjax.protocol.arrays import SMALL, once
+from sleepjax.protocol.arrays import once
 from sleepjax.protocol.randomness import uniform
 from sleepjax.protocol.records import Obs, Problem
 from sleepjax.protocol.sums import Sum
-
-
-def seen_chances(play: Array, graph: Array) -> Array:
-    """The chance that each arm is seen, when an arm is drawn from `play`."""
-    if graph.size <= SMALL:
-        return once((play[:, None] * graph).sum(0))
-    return jnp.matmul(play, graph, precision=lax.Precision.HIGHEST)
 
 
 class GraphWeights(NamedTuple):

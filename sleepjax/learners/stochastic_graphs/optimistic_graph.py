@@ -4,9 +4,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sleepjax.learners.rules.branching import either
-from sleepjax.learners.rules.weights import importance_weighted
+from sleepjax.learners.rules.weights import importance_weighted, seen_chances
 from sleepjax.learners.stochastic_graphs.domination import EXACT_ARMS, GRID, grid_level, self_loops, strong_limits
-from sleepjax.learners.stochastic_graphs.graph_weights import seen_chances
 
 
 def theta_of(play: Array, chances: Array, looped: Array, level: Array) -> Array:

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sleepjax.learners.rules.branching import either, is_due, when
+from sleepjax.learners.rules.weights import seen_chances
 from sleepjax.learners.stochastic_graphs.constants import OTCGConstants
 from sleepjax.learners.stochastic_graphs.domination import cheapest_cover, leaving_weights, self_loops, strong_limits
 from sleepjax.learners.stochastic_graphs.graph_estimator import GraphEstimator
-from sleepjax.learners.stochastic_graphs.graph_weights import GraphWeights, seen_chances
+from sleepjax.learners.stochastic_graphs.graph_weights import GraphWeights
 from sleepjax.learners.stochastic_graphs.optimistic_graph import optimistic_threshold, theta_of
 from sleepjax.protocol.arrays import once, take
 from sleepjax.protocol.pytrees import pytree, static
@@ -132,7 +133,7 @@ class OTCG(GraphEstimator):
         bare = jnp.sqrt(rounds * state.theta_max)
         full = 2 + 11 * risk**2 * state.theta_max + (12 * math.log(size) + 4 * math.sqrt(2 * risk)) * bare
         paid = jnp.minimum(rounds, scale.paid_cost * (scale.logs * full + (1 - scale.logs) * bare))
-        graph = jnp.where(state.counts >= scale.keep * log, frequencies, 0)
+        graph = jnp.where(state.counts.astype(jnp.float32) >= scale.keep * log, frequencies, 0)
         strong, loops, seen_level = strong_limits(graph), self_loops(graph), graph.max(0).min()
 
         def sigma(level: Array) -> Array:
