@@ -53,8 +53,9 @@ class Layout(NamedTuple):
 def _cpu_options(numbers: int) -> dict[str, Any]:
     """Compiler settings that keep a tile in one core's widest vectors. None of them changes the arithmetic's rules."""
     # Tiles already fill the cores. Some versions drop `once` before it has had its effect, unless told not to, but
-    # then cannot compile the very small loops of narrow tiles.
-    passes = ["cpu-parallel-task-assigner"] + ["cse_barrier_expander"] * (numbers >= _SMALL_LOOP)
+    # then abort on a very small loop that they make into one kernel, be it a narrow tile's or one inside a learner.
+    keeping_once = ["cse_barrier_expander", "small-while-loop-hoisting"]
+    passes = ["cpu-parallel-task-assigner"] + keeping_once * (numbers >= _SMALL_LOOP)
     return {
         "xla_cpu_prefer_vector_width": 512,
         "xla_cpu_experimental_ynn_fusion_type": "",
