@@ -46,7 +46,7 @@ def sweep(data: dict[str, sj.Dataset], quick: bool = False) -> dict[str, Any]:
 
 def draw(result: xr.Dataset, figure: str) -> Figure:
     y = "fraction_abstained" if figure in ABSTENTIONS else "loss_per_round"
-    options: dict[str, Any] = {"row": "cost", "col": "dataset", "sharey": True}
+    options: dict[str, Any] = {"row": "cost", "col": "dataset", "sharey": figure != "figure10"}
     if figure == "costs":
         options = {"x": "cost", "wrap": 3}
     elif not 1 < result.sizes["dataset"] <= 4:  # The data sets do not make a row.
@@ -58,11 +58,13 @@ def draw(result: xr.Dataset, figure: str) -> Figure:
 
 
 def measure(result: xr.Dataset, figure: str) -> pd.DataFrame:
-    """Final means; or, for "costs", at how many costs UCB-ABS is better and worse, by paired 95% intervals."""
+    """Final means. For "costs": their average, and at how many UCB-ABS wins and loses by a paired 95% interval."""
     if figure == "costs":
         pairs = sj.compare(result, "UCB-ABS", variable="loss_per_round")
-        pairs = pairs.assign(better=pairs.difference_high < 0, worse=pairs.difference_low > 0)
-        return pairs.pivot_table(["better", "worse"], "dataset", "baseline", "sum", margins=True, sort=False)
+        pairs = pairs.assign(wins=pairs.difference_high < 0, loses=pairs.difference_low > 0)
+        counts = pairs.pivot_table(["wins", "loses"], "dataset", "baseline", "sum", sort=False)
+        loss = sj.summary(result).pivot_table("loss_per_round", "dataset", "learner", sort=False)
+        return pd.concat({"loss": loss, "UCB-ABS wins": counts["wins"], "UCB-ABS loses": counts["loses"]}, axis=1)
     y = "fraction_abstained" if figure in ABSTENTIONS else "loss_per_round"
     return sj.summary(result).pivot_table(y, ["dataset", "cost"], "learner", sort=False)
 

@@ -43,8 +43,8 @@ def draw(result: xr.Dataset, figure: str = "figure11") -> Figure:
 
 
 def measure(result: xr.Dataset, figure: str = "figure11") -> pd.DataFrame:
-    """The change in final loss per round from the smaller family to the larger, averaged over the costs."""
-    loss = sj.summary(result).pivot_table("loss_per_round", ["experts", "dataset"], "learner", sort=False)
+    """The change in final loss per round from the smaller family to the larger."""
+    loss = sj.summary(result).pivot_table("loss_per_round", ["experts", "dataset", "cost"], "learner", sort=False)
     return (loss.loc[MANY] - loss.loc[FEW]).rename_axis(columns="change in loss")
 
 

@@ -34,7 +34,7 @@ def rates(result: xr.Dataset) -> list[xr.DataArray]:
 
 def draw(result: xr.Dataset) -> Figure:
     figure = sj.plot(result, x="eps", bounds=rates(result), logx=True, logy=True)
-    figure.axes[0].set_xlabel("Probability ε that the faulty sensor answers")
+    figure.axes[0].set_xlabel("Faulty sensor's probability ε")
     figure.axes[0].yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:,.0f}", minor_formatter="")
     return figure
 
