@@ -9,6 +9,7 @@ from jax import lax
 import sleepjax as sj
 from sleepjax.engine.batching import lanes as lanes_module
 from sleepjax.engine.batching.lanes import Lanes, PlainVmap
+from sleepjax.engine.sweeps.machine import Budget
 from sleepjax.protocol.arrays import add_at, put, take
 from sleepjax.protocol.randomness import uniform
 
@@ -107,3 +108,15 @@ def test_rollout_under_vmap_gives_each_run_its_own_curve(shape):
         alone = run(keys[place])
         np.testing.assert_array_equal(traces.pulls[place], alone.pulls)
         np.testing.assert_allclose(traces.regret[place], alone.regret, rtol=1e-5)
+
+
+@pytest.mark.parametrize("learner", [sj.UCBSLG(), sj.Thompson()], ids=lambda learner: learner.label)
+def test_the_accelerators_layout_and_blocks_play_the_same_runs(learner, monkeypatch):
+    env = sj.Environment(sj.Bernoulli([0.2, 0.5, 0.6]), graph=sj.graphs.Stochastic(sj.graphs.Full(), 0.5), awake=0.8)
+
+    def pulls():
+        return sj.simulate([learner], env, horizon=150, seeds=40, checkpoints=[7, 100, 150], record=["pulls"]).pulls
+
+    usual = pulls()
+    monkeypatch.setattr(Budget, "here", lambda: Budget("gpu", 1, 2**30))
+    assert (pulls() == usual).all(["t", "arm"]).mean() > 0.9  # rounding may tip a choice in a few runs
