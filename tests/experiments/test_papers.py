@@ -10,6 +10,7 @@ import sleepjax as sj
 from sleepjax.data.catalogue import PAPER
 from sleepjax.experiments.papers import FIGURES, abstention
 
+WIDTH = 4  # the same for all, so that scripts share their compiled programs
 SCRIPTS = {figure.script: figure for figure in FIGURES.values()}
 ON_DATA = [name for name, figure in FIGURES.items() if hasattr(figure.load(), "PANELS")]
 
@@ -18,9 +19,9 @@ ON_DATA = [name for name, figure in FIGURES.items() if hasattr(figure.load(), "P
 def simulated(name):
     script = SCRIPTS[name].load()
     if not hasattr(script, "PANELS"):
-        return sj.simulate(**script.sweep(quick=True))
+        return sj.simulate(**script.sweep(quick=True), batch_size=WIDTH)
     x = np.random.default_rng(0).normal(size=(100, 3))
-    result = sj.simulate(**script.sweep({"stand-in": sj.Dataset(x, x[:, 0] > x[:, 1])}, quick=True))
+    result = sj.simulate(**script.sweep({"stand-in": sj.Dataset(x, x[:, 0] > x[:, 1])}, quick=True), batch_size=WIDTH)
     return result.isel(dataset=[0] * len(script.DATA)).assign_coords(dataset=script.DATA)
 
 
