@@ -44,7 +44,7 @@ def environment_table(kind, arms):
     if kind == "abstention":
         rings = int(np.clip(arms // 10, 2, 21))
         experts = _table("Hyperplanes", count=max(1, arms // rings), rings=rings)
-        return _table("Abstention", data="breast_cancer", cost=0.2, experts=experts)
+        return _table("Abstention", data='{ file = "breast_cancer", quiet = true }', cost=0.2, experts=experts)
     if kind == "awake sets":
         return _table(
             "Environment", losses=losses, graph=graph, awake=_table("AwakeSets", sets=awake_sets(arms).tolist())

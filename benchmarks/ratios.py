@@ -15,8 +15,12 @@ _GRAPH_RULES = {"Exp3.G": sj.Exp3G, "EdgeCatcher": sj.EdgeCatcher, "OTCG": sj.OT
 _MOST_GRAPH_ARMS = 50  # their rivals do K^2 work a round
 # What the slowest rivals are given, as a share of the runs.
 _SHARES = {
-    "PyMAB": 1 / 256,
-    ("Thompson", "PyMAB"): 1 / 32,
+    ("OTCG", "plain JAX"): 1 / 8,
+    ("OTCG", "Numba"): 1 / 4,
+    ("EdgeCatcher", "plain JAX"): 1 / 2,
+    ("Exp3.G", "plain JAX"): 1 / 2,
+    "PyMAB": 1 / 1024,
+    ("Thompson", "PyMAB"): 1 / 256,
     ("Thompson", "plain JAX"): 1 / 16,
     ("Thompson", "Numba"): 1 / 4,
 }
@@ -63,7 +67,10 @@ def bandit_ratios(rules, arm_counts, horizon):
             matches = True
             for name, rival in rivals.items():
                 fewer = max(4, round(runs * _SHARES.get((rule, name), _SHARES.get(name, 1))))
-                timing = timed(functools.partial(rival, means, horizon, fewer), repeats=1 if fewer < runs else 2)
+                timing = timed(
+                    functools.partial(rival, means, horizon, fewer),
+                    repeats=1 if fewer < runs or name == "plain JAX" else 2,
+                )
                 seconds[name], matches = timing.best * runs / fewer, matches and agree(ours.values, timing.values)
             ratios[rule, arms] = min(seconds[name] for name in rivals) / ours.best
             speeds = [runs * horizon / seconds[name] / 1e6 if name in seconds else "" for name in columns]

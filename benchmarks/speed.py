@@ -32,9 +32,12 @@ def learners(names, kinds, arm_counts):
     columns = [*kinds, *(f"K = {arms:,}" for arms in arm_counts)]
     table = Table("Every learner: M rounds/s", "learner", *columns, "longest compile, s")
     for name in names:
-        by_kind = {kind: unless_refused(measure, Case(name, kind, 10, 1024)) for kind in kinds}
+        by_kind = {kind: unless_refused(measure, Case(name, kind, 10, 1024, horizon=10_000)) for kind in kinds}
         first = next((kind for kind, found in by_kind.items() if found), kinds[0])
-        by_arms = [unless_refused(measure, Case(name, first, arms, 1024 if arms < 200 else 48)) for arms in arm_counts]
+        sizes = [(arms, 48, None) if arms > 100 else (arms, 1024 if arms < 20 else 128, 10_000) for arms in arm_counts]
+        by_arms = [
+            unless_refused(measure, Case(name, first, arms, runs, horizon=rounds)) for arms, runs, rounds in sizes
+        ]
         found = [*by_kind.values(), *by_arms]
         longest = max((one.compile for one in found if one), default=0)
         table.add(name, *(one.speed if one else "-" for one in found), f"{longest:.1f}")

@@ -22,7 +22,7 @@ ALLOWED = {
     "engine": PROBLEMS,
     "results": PROBLEMS | {"engine"},
     "plots": PROBLEMS | {"engine", "results"},
-    "bounds": PROBLEMS | {"engine", "results"},
+    "bounds": PROBLEMS | {"learners", "engine", "results"},
 }
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sleepjax.errors import InputError
-from sleepjax.protocol.arrays import SMALL, arms, pack, take, unpack
+from sleepjax.protocol.arrays import SMALL, arms, once, pack, take, unpack
 from sleepjax.protocol.axes import Settings
 from sleepjax.protocol.randomness import coin, coins
 
@@ -52,7 +52,8 @@ class Edges(NamedTuple):
         if self.rows is None:
             return arm >= 0
         chance = take(self.rows.ravel(), (self.first_row + arm) * self.num_arms + arm)
-        return (chance if chance.dtype == bool else coin(self.key, chance, arm, self.num_arms, arm)) & (arm >= 0)
+        there = chance if chance.dtype == bool else coin(self.key, chance, arm, self.num_arms, arm)
+        return once((there & (arm >= 0)).astype(jnp.int32)) > 0
 
     def matrix(self) -> Array:
         if self.rows is None:

@@ -86,7 +86,7 @@ class TsallisINF(Learner):
             # An arm's probability moves in proportion to its 3/2 power, so the mean is weighted by that.
             terms = centres + importance_weighted(centred, state.play)
             estimates = state.estimates.add(
-                terms if state.all_awake else fair_to_sleepers(terms, state.play**1.5, last.awake)
+                terms if state.all_awake else fair_to_sleepers(terms, state.play * jnp.sqrt(state.play), last.awake)
             )
         estimates = once(estimates)
         play = tsallis_distribution(estimates.value, rate / jnp.sqrt(t), obs.awake)
