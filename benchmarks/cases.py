@@ -1,5 +1,6 @@
 """One learner on one kind of environment, through one interface."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import psutil
 
 import sleepjax as sj
 from benchmarks.timing import spread_means, timed
@@ -112,14 +114,21 @@ def measure(case):
 
 
 def run_process(*arguments, **options):
-    """Run Python with these arguments: its seconds, its peak megabytes and its output."""
-    start = time.perf_counter()
-    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE, text=True, **options) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"python {' '.join(arguments)} failed.")
-    return time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3), output
+    """Run Python with these arguments: its seconds, its peak megabytes and its output.
+
+    Memory is sampled, because the peak that the system reports for a child includes its parent's.
+    """
+    start, peak = time.perf_counter(), 0
+    with tempfile.TemporaryFile("w+") as output:
+        process = psutil.Popen([sys.executable, *arguments], stdout=output, **options)
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                peak = max(peak, process.memory_info().rss)
+            time.sleep(0.005)
+        if process.returncode:
+            raise RuntimeError(f"python {' '.join(arguments)} failed.")
+        output.seek(0)
+        return time.perf_counter() - start, peak / 1e6, output.read()
 
 
 def measure_alone(case):
@@ -132,7 +141,7 @@ def measure_alone(case):
         command = "-m", "sleepjax", "run", str(_write(case, case.horizon, folder)), "--out", f"{folder}/case.nc"
         options = {"env": os.environ | {"SLEEPJAX_CACHE": folder}, "stderr": subprocess.DEVNULL}
         (cold, megabytes, _), (warm, _, _) = (run_process(*command, "--overwrite", **options) for _ in range(2))
-    return Measure(case.horizon, case.horizon * case.runs / warm / 1e6, cold - warm, megabytes)
+    return Measure(case.horizon, case.horizon * case.runs / warm / 1e6, max(cold - warm, 0), megabytes)
 
 
 if __name__ == "__main__":

@@ -45,7 +45,10 @@ def learners(names, kinds, arm_counts):
 
 def scaling(names, run_counts):
     horizons = 10**3, 10**4, 10**5
-    columns = [*(f"{runs:,} runs" for runs in run_counts), *(f"T = {horizon:,}" for horizon in horizons)]
+    columns = [
+        *(f"{runs:,} run{'s' * (runs > 1)}" for runs in run_counts),
+        *(f"T = {horizon:,}" for horizon in horizons),
+    ]
     table = Table("Nanoseconds a round and run, at K = 10", "learner", *columns)
     for name in names:
         cases = [Case(name, "bandit", 10, runs) for runs in run_counts]

@@ -34,7 +34,7 @@ def timed(work, repeats=2):
 
 def agree(first, second, errors=5):
     """Whether two samples of runs have the same mean, within sampling error. If not, they did different work."""
-    spread = math.sqrt(first.var() / first.size + second.var() / second.size)
+    spread = math.sqrt(first.var() * (1 / first.size + 1 / second.size))  # `second` may be too few to show its own
     return abs(first.mean() - second.mean()) <= errors * spread + 1e-3 * abs(first.mean())
 
 

@@ -57,7 +57,14 @@ class Group:
         if budget.platform == "cpu" and sweep.batch_size is None:
             most = min(most, max(32, _CARRIED_BYTES // size_in_bytes(blueprint.carry)))
         lanes = choose_lanes(
-            blueprint.work, blueprint.problem.num_arms, runs, workers, most, budget.platform, sweep.batch_size
+            blueprint.work,
+            blueprint.problem.num_arms,
+            runs,
+            workers,
+            most,
+            budget.platform,
+            sweep.batch_size,
+            int(self.times[-1]),
         )
         self.layout = Layout(blueprint, lanes, (*shared, True, False, False), slots, Pace.for_platform(budget.platform))
 
