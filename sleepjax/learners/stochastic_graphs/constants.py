@@ -70,9 +70,9 @@ class EdgeCatcherConstants(Constants):
     block: float = 1.25
     logs: float = 0.0
     aligned: float = 1.0
-    strong_rate: float = 4.0
-    weak_rate: float = 8.0
-    weak_mixing: float = 0.5
+    strong_rate: float = Exp3GConstants.strong_rate
+    weak_rate: float = Exp3GConstants.weak_rate
+    weak_mixing: float = Exp3GConstants.weak_mixing
 
     SHARES: ClassVar = ("logs", "aligned")
     THEORY: ClassVar = {
