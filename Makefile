@@ -25,8 +25,9 @@ docs: $(VENV)/installed-docs
 	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs --doctree-dir site/trees . site/html
 
 # The tests that lean most on libraries, and on how JAX traces and compiles.
-PART := -m "not slow" tests/data tests/plots tests/protocol tests/results/test_summary.py tests/results/test_table.py \
-	$(addprefix tests/engine/test_,$(addsuffix .py,changed_code compiling lanes live_files storage types))
+PART := -m "not slow" tests/io tests/plots tests/protocol tests/results/test_summary.py tests/results/test_table.py \
+	tests/compiler/test_compiling.py tests/compiler/test_lanes.py tests/live/test_files.py \
+	$(addprefix tests/engine/test_,$(addsuffix .py,changed_code storage types))
 
 # On the oldest Python, and the oldest version of every dependency, that pyproject.toml allows.
 test-oldest: $(OLDEST)/installed

@@ -10,7 +10,7 @@ import sleepjax as sj
 from benchmarks.rivals import vowpal
 from benchmarks.rivals.numba_loops import in_parallel, kernel
 from benchmarks.timing import Table, agree, hardware, timed
-from sleepjax.engine.sweeps.machine import usable_cores
+from sleepjax.machine import usable_cores
 
 ROWS, ALPHA = 10_000, 0.5
 SIZES = [(2, 4, 1024), (10, 8, 256), (26, 16, 64), (26, 16, 8), (100, 8, 32), (5, 60, 32)]  # arms, features, runs

@@ -10,9 +10,9 @@ import sleepjax as sj
 from benchmarks.cases import awake_sets
 from benchmarks.rivals import plain_jax
 from benchmarks.timing import spread_means
-from sleepjax.engine.core.arguments import as_arrays
-from sleepjax.engine.core.own_code import own_code
-from sleepjax.engine.core.run import Run
+from sleepjax.engine.arguments import as_arrays
+from sleepjax.engine.own_code import own_code
+from sleepjax.engine.run import Run
 from sleepjax.engine.sweeps.program import kept
 from sleepjax.protocol.keys import streams_of
 

@@ -17,8 +17,8 @@ import numpy as np
 from benchmarks import gpu_cases, launches
 from benchmarks.gpu_cards import CARDS
 from benchmarks.timing import Table
-from sleepjax.engine.batching.compiling import compiler_options
-from sleepjax.engine.core.arguments import checkpoint_times
+from sleepjax.compiler.compiling import compiler_options
+from sleepjax.engine.arguments import checkpoint_times
 from sleepjax.engine.sweeps.tiles import default_program
 from sleepjax.protocol import windows
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from sleepjax.engine.sweeps.machine import device_name
+from sleepjax.machine import device_name
 
 jax.config.update("jax_enable_compilation_cache", False)  # so that a first call really compiles
 

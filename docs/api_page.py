@@ -8,11 +8,13 @@ from sleepjax.experiments.names import public_names
 
 TITLES = {
     "engine": "Running and checking",
-    "environments": "Problems",
+    "live": "Running and checking",
+    "checks": "Running and checking",
+    "problems": "Problems",
     "learners": "Learners",
     "combining": "Learners",
     "protocol": "The protocol",
-    "data": "Data",
+    "io": "Data",
     "results": "Results",
     "plots": "Results",
 }

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from sleepjax.data.dataset import Dataset, only_counts
-from sleepjax.data.row_labels import as_pandas, by_rows_of
 from sleepjax.errors import InputError, check_choice
+from sleepjax.io.datasets.dataset import Dataset, only_counts
+from sleepjax.io.datasets.row_labels import as_pandas, by_rows_of
 from sleepjax.learners.sleeping_experts.ml_poly import PolynomialWeights
 from sleepjax.learners.sleeping_experts.regrets import among_awake, round_regrets
 from sleepjax.protocol.sums import Sum

@@ -10,7 +10,7 @@ import jax
 import matplotlib
 import pytest
 
-from sleepjax.engine.sweeps.machine import short_of_mappings
+from sleepjax.machine import short_of_mappings
 
 matplotlib.use("Agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -44,7 +44,7 @@ def only_own_deprecations():
 @pytest.fixture(autouse=True)
 def no_progress_lines(monkeypatch):
     """Whether they appear depends on the machine's speed."""
-    monkeypatch.setattr("sleepjax.engine.sweeps.display.QUIET_SECONDS", 10**6)
+    monkeypatch.setattr("sleepjax.engine.sweeps.runner.QUIET_SECONDS", 10**6)
 
 
 @pytest.fixture

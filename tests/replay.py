@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import sleepjax as sj
-from sleepjax.engine.core.run import Run
+from sleepjax.engine.run import Run
 from sleepjax.protocol.keys import streams_of
 
 

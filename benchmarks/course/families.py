@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 import sleepjax as sj
-from sleepjax.environments.losses import WithContext
+from sleepjax.problems.bandit.losses import WithContext
 from sleepjax.protocol.randomness import coins, uniform
 
 PHASES = 4

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sleepjax.environments.availability import MAX_LISTED_ARMS, Everyone, Listed
-from sleepjax.environments.bandit_game import BanditInstance
-from sleepjax.environments.edges import GraphProcess
 from sleepjax.errors import InputError, check_count
+from sleepjax.problems.availability import MAX_LISTED_ARMS, Everyone, Listed
+from sleepjax.problems.bandit.referee import BanditInstance
+from sleepjax.problems.edges import GraphProcess
 from sleepjax.protocol.sparse import MAX_DENSE_ARMS
 
 

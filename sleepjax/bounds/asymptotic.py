@@ -11,8 +11,8 @@ from scipy.special import rel_entr
 
 from sleepjax.bounds.assumptions import graphs_of, possible_sets, stationary_means
 from sleepjax.bounds.cases import Axes, Case, tabulate
-from sleepjax.environments.losses import Bernoulli, Gaussian
 from sleepjax.errors import InputError
+from sleepjax.problems.bandit.losses import Bernoulli, Gaussian
 
 TOLERANCE = 1e-6  # of each constraint, and so of the bound
 MAX_CUTS = 100  # rounds of them; stopping early leaves a lower bound

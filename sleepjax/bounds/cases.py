@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from sleepjax.engine.core.arguments import MAX_HORIZON, checkpoint_times
+from sleepjax.engine.arguments import MAX_HORIZON, checkpoint_times
 from sleepjax.engine.saving.provenance import describe
 from sleepjax.engine.sweeps.grid import Grid
 from sleepjax.errors import InputError, check_numbers

@@ -8,8 +8,8 @@ import xarray as xr
 from sleepjax.bounds.assumptions import check_self_loops, graphs_of, possible_sets, ranked_means, stationary_means
 from sleepjax.bounds.cases import Axes, Case, tabulate
 from sleepjax.bounds.cliques import Coverings, within_clique
-from sleepjax.environments.abstention_game import AbstentionInstance
 from sleepjax.errors import InputError, unknown_name
+from sleepjax.problems.abstention.referee import AbstentionInstance
 from sleepjax.results.selection import as_result
 
 

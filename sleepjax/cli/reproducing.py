@@ -20,10 +20,10 @@ from sleepjax.cli.destinations import (
 )
 from sleepjax.cli.messages import say
 from sleepjax.cli.running import run_at_free_name
-from sleepjax.engine.sweeps.machine import device_name
 from sleepjax.errors import InputError
 from sleepjax.experiments.experiment import Experiment
 from sleepjax.experiments.papers import FIGURES
+from sleepjax.machine import device_name
 
 KINDS = (".png", ".pdf")
 

@@ -12,9 +12,9 @@ from sleepjax.cli.flags import Output
 from sleepjax.cli.messages import note, say
 from sleepjax.cli.reporting import print_summary, report
 from sleepjax.engine.saving.provenance import LEFT_ALONE
-from sleepjax.engine.sweeps.machine import device_name
 from sleepjax.errors import InputError
 from sleepjax.experiments.experiment import Experiment
+from sleepjax.machine import device_name
 
 
 def carry_out(experiment: Experiment, name: str, output: Output) -> None:

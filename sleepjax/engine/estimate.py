@@ -6,16 +6,14 @@ from typing import Any
 
 import jax
 
-from sleepjax.engine.core.traced import size_in_bytes
-from sleepjax.engine.sweeps.display import Display
-from sleepjax.engine.sweeps.machine import device_name
 from sleepjax.engine.sweeps.program import Compiler, Program
 from sleepjax.engine.sweeps.result import fits_in_memory, result_bytes, variables_of
-from sleepjax.engine.sweeps.runner import Progress, chunks_of
+from sleepjax.engine.sweeps.runner import Display, Progress, chunks_of
 from sleepjax.engine.sweeps.sweep import Sweep
 from sleepjax.engine.sweeps.tiles import Group, Tile, groups_of
+from sleepjax.engine.traced import size_in_bytes
 from sleepjax.errors import readable_bytes
-from sleepjax.protocol.devices import devices
+from sleepjax.machine import device_name, devices
 
 _TRIAL_SECONDS, _TRIAL_DRAWS, _TRIAL_SEEDS = 0.1, 2**11, 2**22
 _UNITS = {"days": 86_400, "hours": 3_600, "minutes": 60}

@@ -10,10 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from sleepjax.engine.batching.compiling import Executable, compiler_options
-from sleepjax.engine.batching.user_vmap import tiled_under_vmap
-from sleepjax.engine.batching.widths import choose_lanes, choose_unroll
-from sleepjax.engine.core.arguments import (
+from sleepjax.compiler.compiling import Executable, compiler_options
+from sleepjax.compiler.primitives import is_tracing
+from sleepjax.compiler.tracing import current_code
+from sleepjax.compiler.user_vmap import tiled_under_vmap
+from sleepjax.compiler.widths import choose_lanes, choose_unroll
+from sleepjax.engine.arguments import (
     as_arrays,
     check_horizon,
     check_learner_form,
@@ -21,20 +23,18 @@ from sleepjax.engine.core.arguments import (
     check_recorded,
     checkpoint_times,
 )
-from sleepjax.engine.core.faults import NO_FAULT, fault_at, fault_error, is_spoiled, round_of
-from sleepjax.engine.core.loop import advance, advance_by
-from sleepjax.engine.core.traced import Computation, Shapes, trace_run
-from sleepjax.engine.sweeps.machine import Budget
+from sleepjax.engine.ledger import NO_FAULT, fault_at, fault_error, fault_round, is_spoiled
+from sleepjax.engine.loop import advance, advance_by
 from sleepjax.engine.sweeps.program import kept
+from sleepjax.engine.sweeps.sweep import Budget
+from sleepjax.engine.traced import Computation, Shapes, trace_run
 from sleepjax.errors import InputError
-from sleepjax.protocol.arrays import is_tracing
+from sleepjax.machine import devices
 from sleepjax.protocol.axes import find_axes
-from sleepjax.protocol.devices import devices
-from sleepjax.protocol.game import Cause, Instance
 from sleepjax.protocol.keys import STREAM_WORDS, key_words, streams_of
+from sleepjax.protocol.learner import label_of
+from sleepjax.protocol.problem import Cause, Instance
 from sleepjax.protocol.pytrees import pytree, static
-from sleepjax.protocol.records import label_of
-from sleepjax.protocol.tracing import current_code
 
 _ALWAYS_FITS = 2**26  # bytes
 
@@ -178,7 +178,7 @@ def _one_run(plan: _Plan, key: Array, inputs: list[Any], stops: Array) -> Any:
     spoiled = is_spoiled(first, last, ended=True)
     fault = jnp.minimum(carry[code.fault], fault_at(times[-1], {Cause.NOT_FINITE: spoiled}))
     for name in ("loss", "regret"):
-        readings[name] = jnp.where(times < round_of(fault), readings[name], jnp.nan)
+        readings[name] = jnp.where(times < fault_round(fault), readings[name], jnp.nan)
     return times, readings, run.steady, carry[: code.changing], fault
 
 

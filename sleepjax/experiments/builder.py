@@ -15,7 +15,7 @@ import sleepjax as sj
 from sleepjax.errors import InputError, unknown_name
 from sleepjax.experiments.calls import at_each_point, call, check_keys, parameters_of, plain_labels
 from sleepjax.experiments.names import TOP_NAMES, find_learner, find_public, member
-from sleepjax.files.cells import is_number
+from sleepjax.io.tables.cells import is_number
 from sleepjax.protocol.axes import Axis, find_axes
 
 FORMS = ("type", "over", "use", "file")

@@ -14,7 +14,7 @@ from sleepjax.errors import InputError, check_choice
 from sleepjax.experiments.builder import FORMS, Builder, at
 from sleepjax.experiments.calls import check_keys, parameters_of
 from sleepjax.protocol.axes import Axis, substitute
-from sleepjax.protocol.records import label_of
+from sleepjax.protocol.learner import label_of
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sleepjax.data.dataset import Dataset
 from sleepjax.errors import InputError, first_few
+from sleepjax.io.datasets.dataset import Dataset
 
 _HINT = "Say which label each stands for, in that order, with classes=[...]."
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from sleepjax.data.dataset import Dataset
 from sleepjax.experts.loss import Loss
 from sleepjax.experts.table import ExpertTable
+from sleepjax.io.datasets.dataset import Dataset
 from sleepjax.protocol.axes import Settings
 
 

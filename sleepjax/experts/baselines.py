@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sleepjax.data.dataset import Dataset
 from sleepjax.experts.loss import Loss
 from sleepjax.experts.panel import Opinion, Panel, threshold_below
 from sleepjax.experts.table import ExpertTable
+from sleepjax.io.datasets.dataset import Dataset
 
 ALWAYS_ABSTAIN, ALWAYS_PREDICT, CHOW = "always abstain", "always predict", "Chow's rule"
 HINDSIGHT, HELD_OUT = "best threshold in hindsight", "threshold, cross-validated"

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from sleepjax.data.dataset import Dataset
-from sleepjax.data.row_labels import as_pandas
 from sleepjax.errors import InputError, check_numbers
 from sleepjax.experts.alignment import align, classes_of_columns, column_order, names_in
 from sleepjax.experts.forecast import Forecast, ScoreReader, by_class, from_pairs, regrouped
 from sleepjax.experts.inputs import Inputs, is_unnamed
 from sleepjax.experts.table import row_blocks
+from sleepjax.io.datasets.dataset import Dataset
+from sleepjax.io.datasets.row_labels import as_pandas
 
 _LIKE = "To read a test file as the training file was read, use load_dataset(test_file, like=train)."
 _METHODS = {"probabilities": "predict_proba", "margins": "decision_function"}

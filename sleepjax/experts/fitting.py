@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from sleepjax.data.dataset import Dataset
 from sleepjax.errors import InputError, check_count
 from sleepjax.experts.models import FromModels
+from sleepjax.io.datasets.dataset import Dataset
 
 _MOST_ROWS = 50_000
 _MOST_VOTES = 2**20  # rows x classes that a forest's leaves may hold, before each takes several rows

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sleepjax.data.dataset import Dataset
 from sleepjax.errors import InputError, check_numbers
 from sleepjax.experts.alignment import align_columns, check_column_order, class_count
+from sleepjax.io.datasets.dataset import Dataset
 
 KINDS = (None, "margins", "probabilities")
 

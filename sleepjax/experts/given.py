@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sleepjax.data.dataset import Dataset, only_counts
-from sleepjax.data.row_labels import as_pandas, places_of_rows
 from sleepjax.errors import InputError, check_numbers
 from sleepjax.experts.alignment import align, are_classes, classes_of_columns, column_order, names_in
 from sleepjax.experts.forecast import Forecast, ScoreReader, are_probabilities, precision
@@ -16,6 +14,8 @@ from sleepjax.experts.held import Held
 from sleepjax.experts.loss import Loss
 from sleepjax.experts.panel import Ask, Opinion
 from sleepjax.experts.unfactored import Thresholded, Unfactored, check_size
+from sleepjax.io.datasets.dataset import Dataset, only_counts
+from sleepjax.io.datasets.row_labels import as_pandas, places_of_rows
 
 
 class Labels(NamedTuple):

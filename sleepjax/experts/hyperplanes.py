@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sleepjax.data.dataset import Dataset
 from sleepjax.errors import InputError, check_choice, check_count
 from sleepjax.experts.base import Experts
 from sleepjax.experts.forecast import Forecast, by_class
@@ -15,6 +14,7 @@ from sleepjax.experts.inputs import Inputs
 from sleepjax.experts.loss import Loss
 from sleepjax.experts.panel import Answers
 from sleepjax.experts.table import ExpertTable, RowGroups, row_blocks
+from sleepjax.io.datasets.dataset import Dataset
 
 # Whether function r predicts on an input in ring k, as a relation of (k, r).
 _PREDICTS = {"inside ring": operator.ne, "outside ring": operator.eq, "inside ball": operator.ge}

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sleepjax.data.dataset import Dataset
-from sleepjax.data.encoding import filling
-from sleepjax.data.like import encode_rows
-from sleepjax.data.row_labels import as_pandas
 from sleepjax.errors import InputError, check_numbers
+from sleepjax.io.datasets.dataset import Dataset
+from sleepjax.io.datasets.encoding import filling
+from sleepjax.io.datasets.like import encode_rows
+from sleepjax.io.datasets.row_labels import as_pandas
 
 
 class Inputs(NamedTuple):

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from sleepjax.data.dataset import Dataset
-from sleepjax.data.row_labels import as_pandas
 from sleepjax.errors import InputError, check_choice, check_numbers
 from sleepjax.experts.forecast import Forecast
 from sleepjax.experts.table import row_blocks
+from sleepjax.io.datasets.dataset import Dataset
+from sleepjax.io.datasets.row_labels import as_pandas
 
 Rule = Callable[..., np.ndarray]
 
@@ -103,7 +103,7 @@ class Loss:
         if self.binary:
             return forecast.predicted != targets
         if callable(self.rule) and not _takes_margin(self.rule):
-            return self._call(labels_of(forecast.predicted, classes), labels_of(targets, classes))
+            return self._call(decode_labels(forecast.predicted, classes), decode_labels(targets, classes))
         if (mistakes := self.mistakes) is not None:  # A class that the data lacks loses the most.
             return np.column_stack([mistakes, mistakes.max(1)])[targets, np.minimum(forecast.predicted, len(mistakes))]
         if classes is None:
@@ -156,7 +156,7 @@ def _matrix(given: Any, data: Dataset) -> tuple[tuple[float, ...], ...]:
     return tuple(map(tuple, matrix.tolist()))
 
 
-def labels_of(values: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+def decode_labels(values: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
     """The labels that predictions stand for. A class that the data lacks is None."""
     if classes is None:
         return values

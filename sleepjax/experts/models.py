@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from sleepjax.data.dataset import Dataset
-from sleepjax.data.like import check_read_alike
 from sleepjax.errors import InputError, check_choice
 from sleepjax.experts.estimators import ModelReader, check_estimator, is_estimator, unwrapped
 from sleepjax.experts.forecast import Forecast, plainly_lower, precision
@@ -22,6 +20,8 @@ from sleepjax.experts.loss import Loss
 from sleepjax.experts.memorised import check_not_fitted_on
 from sleepjax.experts.panel import Ask, Opinion
 from sleepjax.experts.unfactored import Thresholded, check_size
+from sleepjax.io.datasets.dataset import Dataset
+from sleepjax.io.datasets.like import check_read_alike
 
 
 @dataclasses.dataclass(frozen=True)

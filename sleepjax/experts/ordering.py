@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sleepjax.data.dataset import Dataset
+from sleepjax.io.datasets.dataset import Dataset
 
 _BLOCKS = 0.1  # labels are in blocks if they change less often than this share of what shuffling would give
 

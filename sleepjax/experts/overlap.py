@@ -4,10 +4,10 @@ import weakref
 
 import numpy as np
 
-from sleepjax.data.dataset import Dataset
-from sleepjax.data.like import check_same_encoding
 from sleepjax.errors import InputError
 from sleepjax.experts.table import row_blocks
+from sleepjax.io.datasets.dataset import Dataset
+from sleepjax.io.datasets.like import check_same_encoding
 
 
 class TrainingRows:

@@ -9,7 +9,7 @@ import numpy as np
 
 from sleepjax.errors import check_choice, check_count
 from sleepjax.experts.description import expert_columns
-from sleepjax.experts.loss import labels_of
+from sleepjax.experts.loss import decode_labels
 from sleepjax.experts.panel import in_words
 from sleepjax.experts.table import ExpertTable
 
@@ -52,7 +52,7 @@ class Rule:
         else:
             answers = self._panel.answer(new)
             forecast, accepts = answers.forecasts[self._predictor], answers.accepts[:, self._function]
-        return np.where(accepts, labels_of(forecast.predicted, self._classes).astype(object), np.array(None))
+        return np.where(accepts, decode_labels(forecast.predicted, self._classes).astype(object), np.array(None))
 
     @staticmethod
     def of_expert(table: ExpertTable, classes: np.ndarray | None, expert: int | str) -> "Rule":

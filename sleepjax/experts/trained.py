@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from sleepjax.data.dataset import Dataset
 from sleepjax.errors import InputError, check_choice, check_count, check_numbers
 from sleepjax.experts.forecast import Forecast
 from sleepjax.experts.held import Held
@@ -21,6 +20,7 @@ from sleepjax.experts.overlap import TrainingRows
 from sleepjax.experts.panel import Ask, Opinion
 from sleepjax.experts.table import row_blocks
 from sleepjax.experts.unfactored import MAX_EXPERTS, Unfactored, check_size
+from sleepjax.io.datasets.dataset import Dataset
 from sleepjax.protocol.axes import Axis, find_axes
 from sleepjax.protocol.keys import as_key, key_words
 

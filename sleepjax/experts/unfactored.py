@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from sleepjax.data.dataset import Dataset
 from sleepjax.errors import InputError, check_choice, check_count, check_numbers
 from sleepjax.experts.base import Experts
 from sleepjax.experts.forecast import KINDS
@@ -14,6 +13,7 @@ from sleepjax.experts.loss import Loss
 from sleepjax.experts.panel import Ask, Model, Panel, at_quantiles, in_words, stacked
 from sleepjax.experts.partition import regions_of
 from sleepjax.experts.table import ExpertTable
+from sleepjax.io.datasets.dataset import Dataset
 from sleepjax.protocol.axes import find_axes
 
 MAX_EXPERTS = 5_000

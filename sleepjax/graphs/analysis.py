@@ -20,7 +20,7 @@ from sleepjax.graphs.matrices import (
 )
 from sleepjax.graphs.solving import MAX_ENTRIES, Deadline
 from sleepjax.graphs.structure import Limits, levels, reaches
-from sleepjax.protocol.analysis import THRESHOLDS, Analysis
+from sleepjax.protocol.learner import THRESHOLDS, Analysis
 
 SIMPLEX_STEPS = 2_000
 BALANCING_STEPS = 100

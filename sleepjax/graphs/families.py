@@ -15,12 +15,12 @@ from sleepjax.graphs.base import Family, as_family
 from sleepjax.graphs.matrices import (
     MAX_ARMS,
     Adjacency,
+    canonical,
     check_matrix,
     check_size,
     from_edges,
     from_ranges,
     is_sparse,
-    settled,
     with_loops,
 )
 
@@ -249,8 +249,8 @@ class Stochastic(Family):
 
     def matrix(self, num_arms: int, rng: np.random.Generator) -> Adjacency:
         edges = self.graph.matrix(self.size(num_arms), rng)
-        edges = settled(edges if is_sparse(edges) else np.asarray(edges))
-        matrix = settled(edges.astype(np.float32) * (self.p if np.ndim(self.p) else np.float32(self.p)))
+        edges = canonical(edges if is_sparse(edges) else np.asarray(edges))
+        matrix = canonical(edges.astype(np.float32) * (self.p if np.ndim(self.p) else np.float32(self.p)))
         return (
             with_loops(matrix, edges.diagonal() if is_sparse(edges) else edges.diagonal(0, -2, -1))
             if self.certain_loops

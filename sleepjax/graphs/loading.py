@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from sleepjax.errors import InputError, check_choice
-from sleepjax.files.arrays import BINARY_SUFFIXES, read_binary
-from sleepjax.files.delimited import about, read_delimited
-from sleepjax.files.options import TextOptions
-from sleepjax.files.refusals import read_or_refuse
-from sleepjax.files.sheet import Sheet, announce
-from sleepjax.files.streams import existing_file, format_suffix
 from sleepjax.graphs.base import Matrix
 from sleepjax.graphs.edge_list import EdgeList, check_names
-from sleepjax.graphs.edge_sheets import read_edges
-from sleepjax.graphs.formats import READERS, declared_format
 from sleepjax.graphs.matrices import count_edges, with_missing_loops
-from sleepjax.graphs.matrix_sheets import holds_matrix, read_matrix
+from sleepjax.io.graphs.edge_sheets import read_edges
+from sleepjax.io.graphs.formats import READERS, declared_format
+from sleepjax.io.graphs.matrix_sheets import holds_matrix, read_matrix
+from sleepjax.io.tables.arrays import BINARY_SUFFIXES, read_binary
+from sleepjax.io.tables.delimited import about, read_delimited
+from sleepjax.io.tables.options import TextOptions
+from sleepjax.io.tables.refusals import read_or_refuse
+from sleepjax.io.tables.sheet import Sheet, announce
+from sleepjax.io.tables.streams import existing_file, format_suffix
 
 
 def load(

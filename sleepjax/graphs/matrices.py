@@ -64,7 +64,7 @@ def compressed(matrix: Adjacency) -> Any:
     return rows
 
 
-def settled(matrix: Adjacency) -> Adjacency:
+def canonical(matrix: Adjacency) -> Adjacency:
     """A square matrix in the form that suits it."""
     size = matrix.shape[-1]
     return compressed(matrix) if size > ALWAYS_DENSE_ARMS and suits_sparse(size, count_edges(matrix)) else dense(matrix)
@@ -88,7 +88,7 @@ def check_matrix(name: str, values: Any) -> Adjacency:
     if values.ndim != 2 or values.shape[0] != values.shape[1] or not values.shape[0]:
         raise InputError(f"{name} must be a square matrix, but has shape {values.shape}.")
     dtype = bool if values.dtype == bool or ((entries == 0) | (entries == 1)).all() else np.float32
-    matrix = settled(values.astype(dtype) if is_sparse(values) else np.array(values, dtype, order="C"))
+    matrix = canonical(values.astype(dtype) if is_sparse(values) else np.array(values, dtype, order="C"))
     for array in arrays_of(matrix):
         array.flags.writeable = False
     return matrix

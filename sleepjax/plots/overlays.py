@@ -10,8 +10,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from sleepjax.data.dataset import only_counts
 from sleepjax.errors import InputError
+from sleepjax.io.datasets.dataset import only_counts
 from sleepjax.plots.style import GREY, Style, add_note, escape
 from sleepjax.results.labels import joined
 from sleepjax.results.selection import RUN_DIMS, axes_of, is_numeric

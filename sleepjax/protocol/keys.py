@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 
 from sleepjax.errors import InputError, check_count
-from sleepjax.protocol.game import Clock
+from sleepjax.protocol.problem import RoundKeys
 from sleepjax.protocol.randomness import words, words_on_host
 
-_STREAMS = len(Clock._fields) - 1
+_STREAMS = len(RoundKeys._fields) - 1
 STREAM_WORDS = 2 * _STREAMS
 
 
@@ -55,7 +55,7 @@ def streams_on_host(key: np.ndarray, draws: np.ndarray, seeds: np.ndarray) -> li
     return [word[stream] for stream in range(_STREAMS) for word in (first, second)]
 
 
-def clock_at(streams: Sequence[Array], t: Array) -> Clock:
+def round_keys(streams: Sequence[Array], t: Array) -> RoundKeys:
     """The keys of round `t`. Threefry's outputs under neighbouring keys are independent, so adding `t` suffices."""
     pairs = zip(streams[::2], streams[1::2], strict=True)
-    return Clock(t, *(as_key(jnp.stack([first, second + t.astype(jnp.uint32)])) for first, second in pairs))
+    return RoundKeys(t, *(as_key(jnp.stack([first, second + t.astype(jnp.uint32)])) for first, second in pairs))

@@ -18,8 +18,8 @@ from jax.extend.mlir.dialects import stablehlo as hlo
 from jax.interpreters import batching, mlir
 from jax.scipy.special import erfinv
 
+from sleepjax.compiler.primitives import materialize
 from sleepjax.errors import InputError
-from sleepjax.protocol.arrays import once
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
@@ -152,7 +152,7 @@ def coins(key: Array, chances: Array, row: Any = 0) -> Array:
         to_uniform(right) < padded[..., half:], 2, 0
     )
     masks = lax.broadcasted_iota(jnp.int32, (*chances.shape[:-1], 2, half), chances.ndim - 1) + 1
-    return (once(both.astype(jnp.int32))[..., None, :] & masks != 0).reshape(padded.shape)[..., :count]
+    return (materialize(both.astype(jnp.int32))[..., None, :] & masks != 0).reshape(padded.shape)[..., :count]
 
 
 def coin(key: Array, chance: Array, place: Array, count: int, row: Any = 0) -> Array:

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from sleepjax.compiler.primitives import materialize
 from sleepjax.errors import InputError
-from sleepjax.protocol.arrays import arms, once
+from sleepjax.protocol.arrays import arms
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.windows import Tree, gather, in_windows
 
@@ -57,7 +58,7 @@ class Rows:
         first, count = self.span(row)
 
         def term(piece: Array, _: Array) -> tuple[Array, Array]:
-            return arms(1), _weighted_sum(self.num_arms, values, *self.piece(once(first + piece)))[None]
+            return arms(1), _weighted_sum(self.num_arms, values, *self.piece(materialize(first + piece)))[None]
 
         return in_windows(count, self.longest, term, jnp.zeros(1, jnp.float32), add=True)[0]
 

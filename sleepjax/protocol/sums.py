@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sleepjax.protocol.arrays import add_at, once, put, take
+from sleepjax.compiler.primitives import materialize
+from sleepjax.protocol.arrays import add_at, put, take
 
 
 class Sum(NamedTuple):
@@ -43,7 +44,7 @@ class Sum(NamedTuple):
             return Sum(add_at(self.total, index, terms), None)
         if len(self.total) == 1:
             return self.add(jnp.where(index == 0, terms, 0)[None])
-        return self.put(index, once(take(self, index).add(terms)))
+        return self.put(index, materialize(take(self, index).add(terms)))
 
     def put(self, index: Array, row: "Sum") -> "Sum":
         """Replace row `index`. An index of -1 changes nothing."""

@@ -13,8 +13,9 @@ from jax import Array, lax
 from jax.extend.core import Literal, Primitive
 from jax.interpreters import batching, mlir
 
-from sleepjax.protocol.arrays import arms, once, take
-from sleepjax.protocol.devices import devices
+from sleepjax.compiler.primitives import materialize
+from sleepjax.machine import devices
+from sleepjax.protocol.arrays import arms, take
 from sleepjax.protocol.pytrees import flatten
 
 Tree = TypeVar("Tree")
@@ -68,10 +69,10 @@ def gather(tree: Any, places: Array) -> Any:
 def _written(arrays: Sequence[Array], places: Array, rows: Sequence[Array], add: bool) -> list[Array]:
     def write(array: Array, new: Array) -> Array:
         dimensions = lax.ScatterDimensionNumbers(tuple(range(1, array.ndim)), (0,), (0,))
-        new = once(new).reshape(-1, *array.shape[1:])
+        new = materialize(new).reshape(-1, *array.shape[1:])
         return (lax.scatter_add if add else lax.scatter)(array, places.reshape(-1, 1), new, dimensions, mode="drop")
 
-    places = once(places)
+    places = materialize(places)
     return list(map(write, arrays, rows))
 
 
@@ -140,7 +141,7 @@ def _one_by_one(count: Array, *inputs: Array, jaxpr: Any, add: bool) -> list[Arr
 def _runs_first(array: Array, axis: int | None, width: int) -> Array:
     if axis is not None:
         return jnp.moveaxis(array, axis, 0)
-    return once(lax.broadcast(jnp.ravel(array), [width])).reshape(width, *array.shape)  # short rows fill slowly
+    return materialize(lax.broadcast(jnp.ravel(array), [width])).reshape(width, *array.shape)  # short rows fill slowly
 
 
 def _end_to_end(batch: Any, inputs: Sequence[Array], axes: Sequence[int | None], jaxpr: Any, add: bool) -> Any:
@@ -149,14 +150,14 @@ def _end_to_end(batch: Any, inputs: Sequence[Array], axes: Sequence[int | None],
     if all(axis is None for axis in axes):
         return _windows.bind(*inputs, jaxpr=jaxpr, add=add), axes[split:]
     counts, *arrays = (_runs_first(*pair, width) for pair in pairs[:1] + pairs[split:])
-    size, finishes = arrays[0].shape[1], once(jnp.cumsum(counts, dtype=jnp.int32))
-    starts = once(finishes - counts)
+    size, finishes = arrays[0].shape[1], materialize(jnp.cumsum(counts, dtype=jnp.int32))
+    starts = materialize(finishes - counts)
     constants = [(one, False) if axis is None else (jnp.moveaxis(one, axis, 0), True) for one, axis in pairs[1:split]]
 
     def body(turn: Array, *joined: Array) -> list[Array]:
         numbers = turn * _AT_ONCE + arms(_AT_ONCE)
         if width <= _FEW_RUNS:
-            runs = once((finishes[:, None] <= numbers[None, :]).sum(0, dtype=jnp.int32))
+            runs = materialize((finishes[:, None] <= numbers[None, :]).sum(0, dtype=jnp.int32))
         else:
             runs = jnp.searchsorted(finishes, numbers, side="right", method="scan_unrolled").astype(jnp.int32)
         changing = [(one.reshape(array.shape), True) for one, array in zip(joined, arrays, strict=True)]
@@ -164,7 +165,7 @@ def _end_to_end(batch: Any, inputs: Sequence[Array], axes: Sequence[int | None],
         def one_window(run: Array, window: Array) -> list[Array]:
             return _evaluate(jaxpr, [_OfRun(one, run) if own else one for one, own in constants + changing], window)
 
-        places, *rows = jax.vmap(one_window)(runs, once(numbers - gather(starts, runs)))
+        places, *rows = jax.vmap(one_window)(runs, materialize(numbers - gather(starts, runs)))
         return [
             jnp.where(places < size, runs[:, None] * size + places, width * size).ravel(),
             *(lax.collapse(one, 0, 2) for one in rows),

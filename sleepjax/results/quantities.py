@@ -6,7 +6,7 @@ from collections.abc import Callable
 import xarray as xr
 
 from sleepjax.errors import InputError, unknown_name
-from sleepjax.protocol.metric import DIRECTIONS
+from sleepjax.protocol.problem import DIRECTIONS
 
 TOTALS = {
     "regret": "Regret",

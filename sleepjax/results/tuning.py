@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from sleepjax.engine.core.arguments import check_record
+from sleepjax.engine.arguments import check_record
 from sleepjax.engine.simulate import simulate
-from sleepjax.engine.sweeps.coordinates import is_plain
-from sleepjax.engine.sweeps.grid import Grid, by_label
+from sleepjax.engine.sweeps.grid import Grid, by_label, is_plain
 from sleepjax.errors import InputError, check_choice
 from sleepjax.protocol.axes import find_axes, substitute
 from sleepjax.protocol.keys import key_words
-from sleepjax.protocol.metric import DIRECTIONS, Metric
+from sleepjax.protocol.problem import DIRECTIONS, Metric
 from sleepjax.results.quantities import BEST, RATES, quantity
 from sleepjax.results.selection import RUN_DIMS, final, is_numeric
 

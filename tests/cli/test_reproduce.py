@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import sleepjax as sj
-from sleepjax.data.catalogue import PAPER
 from sleepjax.experiments.papers import FIGURES, abstention
+from sleepjax.io.datasets.catalogue import PAPER
 
 
 @pytest.fixture

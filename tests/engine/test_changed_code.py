@@ -14,7 +14,7 @@ import pytest
 from jax import lax
 
 import sleepjax as sj
-from sleepjax.protocol import tracing
+from sleepjax.compiler import tracing
 from tests.engine.helpers import compilations
 
 ENV = sj.Environment(sj.Bernoulli([0.0, 0.25, 1.0]))

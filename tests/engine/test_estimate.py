@@ -7,9 +7,10 @@ import jax
 import pytest
 
 import sleepjax as sj
+from sleepjax import machine
 from sleepjax.engine import estimate
-from sleepjax.engine.sweeps import machine
 from sleepjax.engine.sweeps.program import Program
+from sleepjax.engine.sweeps.sweep import Budget
 from tests.engine.helpers import ENV, SMALL, compilations
 
 
@@ -39,7 +40,7 @@ def test_time_is_scaled_up_from_the_trial(monkeypatch):
     monkeypatch.setattr(estimate, "chunks_of", timed)
     monkeypatch.setattr(Program, "next_stop", lambda _, t, times: t + 6)
     monkeypatch.setattr(estimate, "time", SimpleNamespace(perf_counter=lambda: clock.now))
-    monkeypatch.setattr(machine.Budget, "here", lambda: machine.Budget("cpu", 2, 2**30))
+    monkeypatch.setattr(Budget, "here", lambda: Budget("cpu", 2, 2**30))
     assert sj.estimate(sj.AUERN(), ENV, seeds=40, **SMALL).seconds == pytest.approx(10 * 0.6 / 2)
     assert sj.estimate(sj.AUERN(), ENV, seeds=40, shard=(0, 10), **SMALL).seconds == pytest.approx(0.6)
     assert sj.estimate(sj.AUERN(), ENV, seeds=4, draws=10**6, **SMALL).seconds == pytest.approx(10**6 * 0.6 / 2)

@@ -9,8 +9,8 @@ import pytest
 from jax import lax
 
 import sleepjax as sj
-from sleepjax.engine.batching.lanes import Lanes
-from sleepjax.engine.core.jaxprs import dependent_outputs
+from sleepjax.compiler.jaxprs import dependent_outputs
+from sleepjax.compiler.lanes import Lanes
 from sleepjax.engine.sweeps.program import Program
 from sleepjax.engine.sweeps.tiles import default_program
 from tests.engine.helpers import assert_run_is_rollout, assert_same_numbers, compilations

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sleepjax as sj
-from tests.environments.probe import Probe, assert_cumulative
+from tests.problems.probe import Probe, assert_cumulative
 
 T, K = 40, 3
 RNG = np.random.default_rng(0)

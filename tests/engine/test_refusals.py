@@ -136,7 +136,7 @@ def test_an_infinity_is_judged_only_after_the_last_round(unlucky_key, monkeypatc
 
 @pytest.mark.parametrize("arms", [13, 50, 1000])
 def test_a_rollout_that_cannot_fit_is_refused_without_compiling(arms, monkeypatch):
-    monkeypatch.setattr("sleepjax.engine.sweeps.machine.total_memory", lambda: 2**35)
+    monkeypatch.setattr("sleepjax.machine.total_memory", lambda: 2**35)
     instance = sj.Environment(sj.Bernoulli(np.full(arms, 0.5)), awake=0.5).draw(analyse=False)
     with compilations() as compiled, pytest.raises(sj.InputError, match=f"One run of UCB-SLG on {arms:,} arms needs"):
         sj.rollout(sj.UCBSLG(max_regions=10**8), instance, 0, horizon=10**9)

@@ -12,8 +12,8 @@ import xarray as xr
 
 import sleepjax as sj
 from sleepjax.engine.saving import journal, storage
-from sleepjax.engine.sweeps.machine import Budget
 from sleepjax.engine.sweeps.program import Program
+from sleepjax.engine.sweeps.sweep import Budget
 from tests.engine.helpers import ENV, MEANS, SMALL, Fixed, assert_same_numbers
 
 ROUNDS = 3 * 60  # three tiles
@@ -105,8 +105,8 @@ def test_a_finished_result_is_read_back(meter, out):
 
 
 def test_a_smaller_machine_keeps_the_saved_widths(meter, out, monkeypatch):
-    monkeypatch.setattr("sleepjax.engine.batching.widths._COMPILING", 0)  # as in a long sweep, which fits its machine
-    monkeypatch.setattr("sleepjax.engine.batching.widths._TILE", 0)
+    monkeypatch.setattr("sleepjax.compiler.widths._COMPILING", 0)  # as in a long sweep, which fits its machine
+    monkeypatch.setattr("sleepjax.compiler.widths._TILE", 0)
     monkeypatch.setattr(Budget, "here", lambda: Budget("cpu", 3, 2**30))
     whole = simulate(batch_size=None)
     meter.stop_after(100, out=out, batch_size=None)

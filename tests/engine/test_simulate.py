@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import sleepjax as sj
-from sleepjax.engine.core.arguments import checkpoint_times
+from sleepjax.engine.arguments import checkpoint_times
 from sleepjax.engine.sweeps import draws
 from sleepjax.engine.sweeps.program import Program
 from sleepjax.engine.sweeps.tiles import default_program

@@ -8,7 +8,7 @@ import pytest
 
 from sleepjax import graphs as g
 from sleepjax.graphs import analysis, covering, independence
-from sleepjax.protocol.analysis import THRESHOLDS
+from sleepjax.protocol.learner import THRESHOLDS
 
 
 def random_matrices(count, largest=9):

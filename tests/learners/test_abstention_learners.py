@@ -7,9 +7,9 @@ import pytest
 from scipy.stats import chisquare
 
 import sleepjax as sj
-from tests.environments.given_experts import KINDS, READINGS, ROWS, Given, given
 from tests.learners import dense_loops as loops
 from tests.learners.dense_loops import assert_fair, follow, play
+from tests.problems.given_experts import KINDS, READINGS, ROWS, Given, given
 
 LEARNERS = [sj.UCBABS(), sj.KLABS(), sj.UCBGT(), sj.UCBNT(), sj.UCB(), sj.FS()]
 each_learner = pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: learner.label)

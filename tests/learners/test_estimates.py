@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sleepjax as sj
-from sleepjax.protocol.records import MAX_PAIRED_ARMS
+from sleepjax.protocol.learner import MAX_PAIRED_ARMS
 from sleepjax.rules import Estimates
 from tests.learners.dense_loops import play
 from tests.learners.graph_references import PlainEstimates

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sleepjax as sj
-from tests.environments.given_experts import Given
+from tests.problems.given_experts import Given
 
 T, MEMBERS, REGIONS = 20_000, 20, 8
 SIMILAR = np.tile(np.linspace(0.2, 0.6, MEMBERS), (REGIONS, 1))

@@ -7,8 +7,8 @@ import pytest
 from scipy import special
 
 import sleepjax as sj
-from sleepjax.engine import live_migrations
 from sleepjax.learners.abstention.exp3_abs import Weights
+from sleepjax.live import migrations as live_migrations
 
 
 @pytest.mark.parametrize("eta", [0.0, 0.05, 3.0, 1e6])

@@ -7,7 +7,7 @@ from scipy import stats
 
 import sleepjax as sj
 from sleepjax.protocol import randomness
-from sleepjax.protocol.keys import clock_at, streams_of
+from sleepjax.protocol.keys import round_keys, streams_of
 
 COUNT = 100_000
 
@@ -15,7 +15,7 @@ COUNT = 100_000
 def over_rounds(draw):
     """`draw(clock)` in each of many rounds of one run."""
     streams = streams_of(sj.run_key(0, 0, 0))
-    return np.asarray(jax.jit(jax.vmap(lambda t: draw(clock_at(streams, t))))(jnp.arange(1, COUNT + 1)))
+    return np.asarray(jax.jit(jax.vmap(lambda t: draw(round_keys(streams, t))))(jnp.arange(1, COUNT + 1)))
 
 
 def test_the_generator_is_jaxs_threefry():

@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import sleepjax as sj
-from sleepjax.engine.sweeps.indices import block_of
+from sleepjax.engine.sweeps.draws import block_of
 from tests.engine.helpers import SMALL
 from tests.results.synthetic import Fixed
 

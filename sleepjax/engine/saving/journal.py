@@ -19,8 +19,8 @@ import numpy as np
 from sleepjax.engine.saving.dtypes import from_storable, to_storable
 from sleepjax.engine.saving.provenance import check_same_work
 from sleepjax.engine.saving.storage import replacing
-from sleepjax.engine.sweeps.machine import Budget
 from sleepjax.engine.sweeps.runner import Progress
+from sleepjax.engine.sweeps.sweep import Budget
 from sleepjax.engine.sweeps.tiles import Tile
 
 SAVE_SECONDS = 5.0

@@ -12,19 +12,19 @@ import jaxlib
 import numpy as np
 
 import sleepjax
-from sleepjax.engine.core.own_code import own_code
-from sleepjax.engine.core.traced import Shapes, trace_run
+from sleepjax.engine.own_code import own_code
 from sleepjax.engine.saving import storage
-from sleepjax.engine.sweeps.coordinates import NAME, check_text
 from sleepjax.engine.sweeps.draws import written
-from sleepjax.engine.sweeps.machine import device_name
+from sleepjax.engine.sweeps.grid import NAME, check_text
 from sleepjax.engine.sweeps.result import Result
 from sleepjax.engine.sweeps.sweep import Sweep
+from sleepjax.engine.traced import Shapes, trace_run
 from sleepjax.errors import InputError
-from sleepjax.protocol.digests import hash_of
-from sleepjax.protocol.metric import Metric
+from sleepjax.hashing import hash_of
+from sleepjax.machine import device_name
+from sleepjax.protocol.learner import Needs, Obs, Problem
+from sleepjax.protocol.problem import Metric
 from sleepjax.protocol.pytrees import pytree
-from sleepjax.protocol.records import Needs, Obs, Problem
 
 _LISTED = 64  # longer lists and arrays are saved as their shape and hash
 _COMPARED_DRAWS, _COMPARED_BYTES = 2**12, 2**26  # at most, of the other shards' draws that each one makes too

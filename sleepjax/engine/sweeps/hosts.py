@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from sleepjax.engine.sweeps.machine import Budget
+from sleepjax.engine.sweeps.sweep import Budget
 from sleepjax.errors import InputError
 
 _POOLED = 2**20  # entries of the result at a time

@@ -14,14 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from sleepjax.engine.batching.compiling import Executable, compiler_options
-from sleepjax.engine.batching.lanes import Lanes
-from sleepjax.engine.core.faults import fault_code, is_spoiled
-from sleepjax.engine.core.loop import advance
-from sleepjax.engine.core.traced import Computation, size_in_bytes
-from sleepjax.engine.sweeps.machine import short_of_mappings, usable_cores
+from sleepjax.compiler.compiling import Executable, compiler_options
+from sleepjax.compiler.lanes import Lanes
+from sleepjax.engine.ledger import fault_code, is_spoiled
+from sleepjax.engine.loop import advance
+from sleepjax.engine.traced import Computation, size_in_bytes
+from sleepjax.machine import short_of_mappings, usable_cores
 from sleepjax.protocol.arrays import take
-from sleepjax.protocol.game import Cause
+from sleepjax.protocol.problem import Cause
 
 MAX_SLOTS = 256  # checkpoints read in one call
 _CHUNK_SECONDS = 0.25

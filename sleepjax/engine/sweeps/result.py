@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sleepjax.engine.sweeps.coordinates import NAME, OWN_COORDINATES
-from sleepjax.engine.sweeps.grid import Grid
-from sleepjax.engine.sweeps.indices import as_array
-from sleepjax.engine.sweeps.machine import free_memory
+from sleepjax.engine.sweeps.draws import as_array
+from sleepjax.engine.sweeps.grid import NAME, OWN_COORDINATES, Grid
 from sleepjax.engine.sweeps.sweep import Sweep
 from sleepjax.engine.sweeps.tiles import Group, Tile
 from sleepjax.errors import InputError, readable_bytes
-from sleepjax.protocol.metric import Metric
+from sleepjax.machine import free_memory
+from sleepjax.protocol.problem import Metric
 
 if TYPE_CHECKING:
     import xarray as xr

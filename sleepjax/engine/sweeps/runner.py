@@ -1,30 +1,30 @@
 """Runs tiles on every core or device, in chunks short enough to save and interrupt between."""
 
+import contextlib
 import hashlib
 import importlib
 import itertools
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import cache, partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import numpy as np
 
-from sleepjax.engine.core.faults import NO_FAULT, fault_error
+from sleepjax.engine.ledger import NO_FAULT, fault_error
 from sleepjax.engine.sweeps import hosts
-from sleepjax.engine.sweeps.coordinates import check_axis_name
-from sleepjax.engine.sweeps.display import Display
 from sleepjax.engine.sweeps.draws import checksum_of
-from sleepjax.engine.sweeps.machine import usable_cores
+from sleepjax.engine.sweeps.grid import check_axis_name
 from sleepjax.engine.sweeps.program import Compiler, Program, thread_pool
 from sleepjax.engine.sweeps.result import Result
 from sleepjax.engine.sweeps.sweep import Sweep
 from sleepjax.engine.sweeps.tiles import Group, Tile, groups_of
 from sleepjax.errors import InputError
-from sleepjax.protocol.devices import devices
+from sleepjax.machine import devices, usable_cores
 
 
 class Progress(NamedTuple):
@@ -201,3 +201,47 @@ def in_threads(jobs: Iterable[Iterator[None]], threads: int, tick: Callable[[], 
     finally:
         stopping.set()
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+QUIET_SECONDS = 1.0  # before anything is shown, and between lines
+
+
+class Display:
+    """A bar in a terminal or a notebook. Elsewhere, as in a log, a line now and then while programs are compiled.
+
+    Args:
+        wanted: `simulate`'s `progress`.
+        started: when the wait began, by `time.monotonic`.
+    """
+
+    def __init__(self, rounds: int, wanted: bool | None, started: float) -> None:
+        self._rounds, self._due, self._last = rounds, started + QUIET_SECONDS, ""
+        has_bar = sys.stderr.isatty() or "ipykernel" in sys.modules if wanted is None else wanted
+        self._has_lines = wanted is None and not has_bar
+        self._bar = _bar(rounds, 0 if wanted else max(self._due - time.monotonic(), 0.01)) if has_bar else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def show(self, rounds: int, compiling: str) -> None:
+        """The rounds that have been played, and what is being compiled, if anything."""
+        if self._bar is not None:
+            self._bar.set_description_str(compiling, refresh=False)
+            self._bar.update(min(rounds, self._rounds) - self._bar.n)
+        elif self._has_lines and compiling not in ("", self._last) and time.monotonic() >= self._due:
+            with contextlib.suppress(OSError):  # A closed pipe does not stop the work.
+                print(compiling, file=sys.stderr, flush=True)
+            self._last, self._due = compiling, time.monotonic() + QUIET_SECONDS
+
+
+def _bar(rounds: int, delay: float) -> Any:
+    from tqdm.auto import tqdm
+
+    class Bar(tqdm):
+        _lock = threading.RLock()  # tqdm's own is a semaphore, which Python reports as leaked after Ctrl-C
+
+    return Bar(total=rounds, unit=" rounds", unit_scale=True, delay=delay, miniters=0)

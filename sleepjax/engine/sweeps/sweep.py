@@ -2,20 +2,47 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from sleepjax.engine.core.arguments import check_record, check_recorded, checkpoint_times
-from sleepjax.engine.core.traced import Shapes, TracedRun, trace_run
-from sleepjax.engine.sweeps.draws import Drawer
+from sleepjax.compiler.tracing import current_code
+from sleepjax.engine.arguments import check_record, check_recorded, checkpoint_times
+from sleepjax.engine.sweeps.draws import Drawer, block_of, check_indices, check_shard
 from sleepjax.engine.sweeps.grid import Grid
-from sleepjax.engine.sweeps.indices import block_of, check_indices, check_shard
-from sleepjax.engine.sweeps.machine import Budget
-from sleepjax.errors import InputError, check_count
+from sleepjax.engine.traced import Shapes, TracedRun, trace_run
+from sleepjax.errors import InputError, check_count, readable_bytes
+from sleepjax.machine import devices, mention_idle_gpu, total_memory, usable_cores
 from sleepjax.protocol.keys import key_words
-from sleepjax.protocol.records import needs_of
-from sleepjax.protocol.tracing import current_code
+from sleepjax.protocol.learner import needs_of
+
+
+class Budget(NamedTuple):
+    """What the division of a sweep into tiles depends on. A resumed sweep keeps the budget it began with."""
+
+    platform: str
+    workers: int  # tiles that run at once
+    memory: int  # bytes for each of them
+
+    @staticmethod
+    def here() -> "Budget":
+        device = devices()[0]
+        if device.platform == "cpu":
+            mention_idle_gpu()
+            cores = usable_cores()
+            return Budget("cpu", cores, total_memory() // (2 * cores))
+        limit = (device.memory_stats() or {}).get("bytes_limit", 2**33)
+        return Budget(device.platform, len(devices()) * jax.process_count(), limit // 4)
+
+    def check_fits(self, run: TracedRun, label: str, slots: int = 1) -> None:
+        """Refuse a learner of which even one run is too large."""
+        room = self.memory * (self.workers if self.platform == "cpu" else 2)
+        if run.memory(slots) > room:
+            raise InputError(
+                f"One run of {label} on {run.num_arms:,} arms needs about {readable_bytes(run.memory(slots))} for its "
+                f"state, but there is memory for {readable_bytes(room)}. Use fewer arms or regions, or another learner."
+            )
 
 
 class Sweep:

@@ -7,14 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sleepjax.engine.batching.lanes import Lanes
-from sleepjax.engine.batching.widths import choose_lanes, choose_unroll
-from sleepjax.engine.core.traced import TracedRun, size_in_bytes
-from sleepjax.engine.sweeps.draws import Draws
-from sleepjax.engine.sweeps.indices import as_array
-from sleepjax.engine.sweeps.machine import Budget
+from sleepjax.compiler.lanes import Lanes
+from sleepjax.compiler.widths import choose_lanes, choose_unroll
+from sleepjax.engine.sweeps.draws import Draws, as_array
 from sleepjax.engine.sweeps.program import MAX_SLOTS, Program, kept
-from sleepjax.engine.sweeps.sweep import Sweep
+from sleepjax.engine.sweeps.sweep import Budget, Sweep
+from sleepjax.engine.traced import TracedRun, size_in_bytes
 from sleepjax.errors import InputError
 from sleepjax.protocol.keys import STREAM_WORDS, streams_on_host
 

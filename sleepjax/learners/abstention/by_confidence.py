@@ -12,8 +12,8 @@ from sleepjax.learners.rules.choosing import lowest
 from sleepjax.learners.rules.kl import bernoulli_kl
 from sleepjax.learners.rules.tally import Tally
 from sleepjax.protocol.arrays import arms, take
+from sleepjax.protocol.learner import Feedback, Obs, Problem
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Feedback, Obs, Problem
 
 _LEAD, _LONGEST_LEAD = 5, 30  # in losses: what a deputy needs over the leader to replace it, and the most that counts
 _PROBING = 0.01  # of what abstaining costs, which is saved up for probes

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from sleepjax.compiler.primitives import MAKES_ONE_KERNEL, materialize, materialize_always
 from sleepjax.learners.abstention.label_tally import (
     add_label,
     evidence_above,
@@ -15,8 +16,8 @@ from sleepjax.learners.abstention.label_tally import (
     start_labels,
 )
 from sleepjax.learners.rules.tally import Tally
-from sleepjax.protocol.arrays import MAKES_ONE_KERNEL, add_at, once, pinned, take
-from sleepjax.protocol.records import Feedback, Obs, Problem
+from sleepjax.protocol.arrays import add_at, take
+from sleepjax.protocol.learner import Feedback, Obs, Problem
 from sleepjax.protocol.sums import Sum
 
 _VARIANCE = 0.25  # the largest that a loss in [0, 1] can have
@@ -41,7 +42,7 @@ class ByRegion(NamedTuple):
 
     def learn(self, last: Feedback) -> "ByRegion":
         if MAKES_ONE_KERNEL:  # but not of this round, unless the errors that both tallies read are stored
-            last = dataclasses.replace(last, errors=once(last.errors.astype(self.pool.total.total.dtype)))
+            last = dataclasses.replace(last, errors=materialize(last.errors.astype(self.pool.total.total.dtype)))
         pool = self.pool.add(last.labelled & predicting(last.accepts, self.pool.count), last.errors)
         return self._replace(regions=add_label(self.regions, last), pool=pool)
 
@@ -69,4 +70,4 @@ def _estimate(here: Tally, pool: Tally, borrow: Any) -> tuple[Array, Array]:
     difference = jnp.maximum(excess.sum(), 0) / jnp.maximum(precision.sum(), 0.5)
     w = 1 / (difference + 1 / o + 1 / jnp.float32(borrow))
     share, limit = w / jnp.maximum(n + w, 1e-30), _LARGEST_SHIFT / jnp.sqrt(n)
-    return pinned(jnp.clip(here.mean + jnp.clip(share * gap, -limit, limit), 0, 1)), w
+    return materialize_always(jnp.clip(here.mean + jnp.clip(share * gap, -limit, limit), 0, 1)), w

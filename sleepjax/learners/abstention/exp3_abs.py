@@ -5,14 +5,15 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from sleepjax.compiler.primitives import materialize
 from sleepjax.learners.rules.branching import when
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.rates import check_rate, horizon_rate
 from sleepjax.learners.rules.weights import importance_weighted, relative_weights
-from sleepjax.protocol.arrays import once, take
+from sleepjax.protocol.arrays import take
+from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Learner, Needs, Obs, Problem
 from sleepjax.protocol.sums import Sum
 
 _SETTLE_EVERY, _FADED = 64, 1e-6
@@ -40,15 +41,18 @@ class Weights(NamedTuple):
         """These weights after a round, and each function's total."""
 
         def by_expert(predicting: Array, abstaining: Array) -> Array:
-            return jnp.where(accepts[:, None], *once((predicting, abstaining)))
+            return jnp.where(accepts[:, None], *materialize((predicting, abstaining)))
 
         def settle(both: tuple[Weights, Array]) -> tuple[Weights, Array]:
-            settled = once(both[0].settled.add(both[0].recent))
+            settled = materialize(both[0].settled.add(both[0].recent))
             relative = relative_weights(settled.value, eta)
             return Weights(settled, jnp.zeros_like(relative), relative), relative.sum(1)
 
-        relative = once(self.relative * by_expert(jnp.exp(-eta * errors), jnp.exp(-eta * cost)))
-        weights, totals = Weights(self.settled, self.recent + by_expert(errors, cost), relative), once(relative.sum(1))
+        relative = materialize(self.relative * by_expert(jnp.exp(-eta * errors), jnp.exp(-eta * cost)))
+        weights, totals = (
+            Weights(self.settled, self.recent + by_expert(errors, cost), relative),
+            materialize(relative.sum(1)),
+        )
         return when((t % _SETTLE_EVERY == 0) | (totals.sum() < _FADED), settle, (weights, totals))
 
 
@@ -90,7 +94,7 @@ class Exp3ABS(Learner):
         last = obs.last
         errors, cost = importance_weighted(last.errors, state.label_chance), jnp.where(last.action >= 0, last.cost, 0)
         weights, totals = state.weights.charged(last.accepts, errors, cost, state.eta, obs.t)
-        function = once(sample(totals, uniform(obs.key)))
+        function = materialize(sample(totals, uniform(obs.key)))
         members = take(weights.relative, function)
         action = function * len(members) + sample(members, uniform(obs.key, 1))
         label_chance = jnp.where(obs.accepts, totals, 0).sum() / totals.sum()

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from sleepjax.compiler.primitives import materialize
 from sleepjax.learners.rules.choosing import nth_flagged, pick_item
 from sleepjax.learners.rules.tally import lower_bound
-from sleepjax.protocol.arrays import add_at, once, put, take
+from sleepjax.protocol.arrays import add_at, put, take
+from sleepjax.protocol.learner import Feedback, Obs, Problem
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Feedback, Obs, Problem
 from sleepjax.protocol.sums import Sum
 
 
@@ -41,7 +42,7 @@ class ExpertTally(NamedTuple):
 
     def add(self, updated: Array, last: Feedback) -> "ExpertTally":
         """Count the last round for the `updated` functions. A prediction whose label was not shown counts as right."""
-        shown = once(last.errors.astype(self.errors.total.dtype))
+        shown = materialize(last.errors.astype(self.errors.total.dtype))
         errors = self.errors.add(jnp.where((updated & last.accepts)[:, None], shown, 0))
         abstentions = self.abstentions.add(self._charged(updated & ~last.accepts, last))
         return ExpertTally(

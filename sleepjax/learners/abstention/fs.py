@@ -6,9 +6,9 @@ from jax import Array
 from sleepjax.learners.abstention.expert_tally import ExpertTally
 from sleepjax.learners.rules.choosing import lowest
 from sleepjax.learners.rules.tally import Tally
+from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Learner, Needs, Obs, Problem
 
 
 @pytree

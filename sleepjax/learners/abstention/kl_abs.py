@@ -5,8 +5,8 @@ from jax import Array
 from sleepjax.errors import check_numbers
 from sleepjax.learners.abstention.by_confidence import ByConfidence
 from sleepjax.learners.abstention.by_region import ByRegion
+from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
-from sleepjax.protocol.records import Learner, Needs, Obs, Problem
 
 State = ByConfidence | ByRegion
 

@@ -6,8 +6,8 @@ from jax import Array, lax
 from sleepjax.learners.rules.choosing import any_flagged, lowest
 from sleepjax.learners.rules.kl import bernoulli_kl
 from sleepjax.learners.rules.tally import Tally
+from sleepjax.protocol.learner import Feedback, Obs, Problem
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Feedback, Obs, Problem
 from sleepjax.protocol.sums import Sum
 
 
@@ -46,7 +46,7 @@ def predicting(accepts: Array, counts: Array) -> Array:
 def predict_or_abstain(predict: Array, scores: Array, obs: Obs) -> Array:
     """The predicting expert with the lowest score if `predict`, and otherwise arm K, which abstains.
 
-    The scores are shaped like the errors, are not negative, and if they are computed, `pinned`.
+    The scores are shaped like the errors, are not negative, and if they are computed, `materialize_always`.
     """
     members = scores.shape[1]
     if members == 1:

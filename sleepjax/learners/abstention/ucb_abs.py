@@ -7,8 +7,8 @@ from sleepjax.learners.abstention.label_tally import add_label, least_of, predic
 from sleepjax.learners.rules.optimism import Optimistic
 from sleepjax.learners.rules.tally import Tally, lower_bound
 from sleepjax.protocol.arrays import take
+from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
-from sleepjax.protocol.records import Needs, Obs, Problem
 
 
 @pytree

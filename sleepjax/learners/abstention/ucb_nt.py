@@ -7,8 +7,8 @@ from jax import Array
 from sleepjax.learners.abstention.expert_tally import ExpertTally
 from sleepjax.learners.rules.optimism import Optimistic
 from sleepjax.protocol.arrays import take
+from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
-from sleepjax.protocol.records import Needs, Obs, Problem
 
 
 class State(NamedTuple):

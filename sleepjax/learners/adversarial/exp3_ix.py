@@ -10,9 +10,9 @@ from sleepjax.learners.adversarial.side_observations import ToldTheGraph
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.estimates import Estimates
 from sleepjax.learners.rules.rates import check_rate
+from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Needs, Obs, Problem
 from sleepjax.protocol.sums import Sum
 
 

@@ -9,8 +9,8 @@ from sleepjax.learners.adversarial.side_observations import ToldTheGraph
 from sleepjax.learners.rules.estimates import Estimates
 from sleepjax.learners.rules.kept_estimates import KeptEstimates, graph_estimates
 from sleepjax.learners.rules.rates import check_rate, horizon_rate
+from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
-from sleepjax.protocol.records import Needs, Obs, Problem
 
 
 class State(NamedTuple):

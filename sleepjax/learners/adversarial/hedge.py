@@ -9,9 +9,9 @@ from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.estimates import Estimates
 from sleepjax.learners.rules.rates import check_rate, horizon_rate
 from sleepjax.learners.rules.weights import relative_weights
+from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Learner, Needs, Obs, Problem
 
 
 class State(NamedTuple):

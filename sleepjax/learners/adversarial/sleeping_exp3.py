@@ -13,9 +13,9 @@ from sleepjax.learners.rules.missed_losses import no_misses, own_loss
 from sleepjax.learners.rules.rates import check_rate, horizon_rate
 from sleepjax.learners.rules.weights import distribution, importance_weighted, relative_weights
 from sleepjax.protocol.arrays import row_mask, take
+from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Learner, Needs, Obs, Problem
 from sleepjax.protocol.sums import Sum
 
 # The trapezoid rule in ln v, from e^-20.5 to e^2.75.

@@ -12,9 +12,9 @@ from sleepjax.learners.rules.estimates import Estimates
 from sleepjax.learners.rules.missed_losses import no_misses, own_loss
 from sleepjax.learners.rules.weights import importance_weighted
 from sleepjax.protocol.arrays import row_mask, take
+from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Learner, Needs, Obs, Problem
 
 _RATES = {"importance-weighted": 2.0, "reduced-variance": 4.0}  # eta x sqrt(t)
 _CAUTION = 0.25  # its weights fall off slowly, so one wild estimate does little harm

@@ -9,9 +9,9 @@ from sleepjax.errors import InputError, check_numbers
 from sleepjax.learners.rules.choosing import lowest
 from sleepjax.learners.rules.optimism import Optimistic
 from sleepjax.learners.rules.tally import lower_bound
+from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Needs, Obs, Problem
 from sleepjax.protocol.sums import Sum
 
 

@@ -12,9 +12,9 @@ from sleepjax.learners.adversarial.side_observations import ToldTheGraph
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.estimates import Estimates
 from sleepjax.learners.rules.weights import importance_weighted, mixed
+from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Needs, Obs, Problem
 
 _LEAST_ALPHA = 1e-20  # so that no weight underflows, never to recover
 _MOST_FORGETTING = 128  # arms that are paired even if they wake steadily, since only the pairs' leads can be limited

@@ -11,9 +11,9 @@ from sleepjax.learners.rules.choosing import lowest
 from sleepjax.learners.rules.optimism import Optimistic
 from sleepjax.learners.rules.tally import Tally
 from sleepjax.protocol.arrays import put, take
+from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Needs, Obs, Problem
 
 
 class State(NamedTuple):

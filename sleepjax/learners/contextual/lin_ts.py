@@ -6,9 +6,9 @@ from sleepjax.errors import check_numbers
 from sleepjax.learners.contextual.regression import NEEDS, Regression, WithRegression
 from sleepjax.learners.rules.choosing import lowest
 from sleepjax.protocol.arrays import arms
+from sleepjax.protocol.learner import Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import normal, uniform
-from sleepjax.protocol.records import Obs, Problem
 
 
 @pytree

@@ -5,9 +5,9 @@ from jax import Array
 from sleepjax.errors import check_numbers
 from sleepjax.learners.contextual.regression import NEEDS, Regression, WithRegression
 from sleepjax.learners.rules.choosing import lowest
+from sleepjax.protocol.learner import Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Obs, Problem
 
 
 @pytree

@@ -5,8 +5,8 @@ from dataclasses import replace
 from sleepjax.errors import check_numbers
 from sleepjax.learners.contextual.lin_ucb import LinUCB
 from sleepjax.learners.contextual.regression import NEEDS, Regression
+from sleepjax.protocol.learner import Needs, Problem
 from sleepjax.protocol.pytrees import pytree
-from sleepjax.protocol.records import Needs, Problem
 
 
 @pytree

@@ -13,10 +13,10 @@ from sleepjax.learners.contextual.regression import Regression, WithRegression
 from sleepjax.learners.contextual.scale import Scale
 from sleepjax.learners.rules.branching import either
 from sleepjax.learners.rules.choosing import sample
+from sleepjax.protocol.learner import Feedback, Obs, Problem
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Feedback, Obs, Problem
-from sleepjax.protocol.returns import checked
+from sleepjax.protocol.validation import checked
 
 Model = Callable[[Any, Array], Array]
 

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sleepjax.compiler.primitives import SMALL, materialize
 from sleepjax.errors import InputError, check_choice, check_numbers
 from sleepjax.learners.contextual.scale import Scale
 from sleepjax.learners.rules.branching import either
-from sleepjax.protocol.arrays import SMALL, once, take
+from sleepjax.protocol.arrays import take
+from sleepjax.protocol.learner import Feedback, Learner, Needs, Problem
 from sleepjax.protocol.pytrees import pytree, static
-from sleepjax.protocol.records import Feedback, Learner, Needs, Problem
 from sleepjax.protocol.sums import Sum
 
 # A first update shrinks the root by a feature's size, by subtraction. Beyond 2^20, too few bits of it are left.
@@ -104,7 +105,9 @@ class Regression:
 
     def fit(self, features: Array) -> Fit:
         parts = _projected(self.table.total, self._by_arm(features))
-        squared = once(parts * jnp.where(self._in_root[None] > 0, parts, 1))  # apart from the score, which comes last
+        squared = materialize(
+            parts * jnp.where(self._in_root[None] > 0, parts, 1)
+        )  # apart from the score, which comes last
         return Fit(squared[:, -1], jnp.sqrt(self._dot(squared, self._in_root)))
 
     def losses(self, features: Array) -> Array:
@@ -141,7 +144,7 @@ class Regression:
         if scale is None:
             rewards = 1 - losses
         else:
-            scale = once(scale.add(jnp.asarray(seen), losses))
+            scale = materialize(scale.add(jnp.asarray(seen), losses))
             rewards = (scale.high - losses) / scale.unit if self.logistic else scale.origin - losses
             seen &= scale.high > scale.low if self.logistic else True
         if self.prior is not None and scale is not None and self.scale is not None:
@@ -149,7 +152,7 @@ class Regression:
         if self.own_only:
             model = jnp.int32(0) if self.shared else last.action
             row, errors = self._learn(take(table, model), take(features, last.action), seen, rewards)
-            table = table.put(model, once(row))
+            table = table.put(model, materialize(row))
         elif self.shared:
             row, errors = lax.scan(lambda row, arm: self._learn(row, *arm), take(table, 0), (features, seen, rewards))
             table = jax.tree.map(lambda part: part[None], row)
@@ -159,7 +162,7 @@ class Regression:
 
     def _learn(self, row: Sum, features: Array, seen: Array, reward: Array) -> tuple[Sum, Array]:
         """A model after one observation, and its error on that, over the error's deviation under a unit noise."""
-        parts = once(_projected(row.total, features))
+        parts = materialize(_projected(row.total, features))
         predicted = self._link(parts[-1])
         weight = predicted * (1 - predicted) if self.logistic else 1.0
         row, s = self._update(row, parts, weight, reward - predicted, seen)
@@ -171,7 +174,7 @@ class Regression:
         s = 1 + w * self._dot(v, v)
         steps = jnp.where(self._in_root > 0, -w * v / (s + jnp.sqrt(s)), gradient / s)
         direction = self._dot(row.total.reshape(self.size, -1), v)
-        return row.add(once(direction[:, None] * once(jnp.where(wanted, steps, 0))[None]).ravel()), s
+        return row.add(materialize(direction[:, None] * materialize(jnp.where(wanted, steps, 0))[None]).ravel()), s
 
     def _faded(self) -> tuple[Sum, Scale | None]:
         """All that is known is discounted, and the prior is then made whole again by observing 0 for each weight.
@@ -184,7 +187,7 @@ class Regression:
         growth = jnp.expm1(-jnp.log1p(-fading) / 2) * jnp.tile(self._in_root, self.size)
 
         def restore(feature: Array, row: Sum) -> Sum:
-            parts, w = once(take(row.total.reshape(self.size, -1), feature)), fading * take(precisions, feature)
+            parts, w = materialize(take(row.total.reshape(self.size, -1), feature)), fading * take(precisions, feature)
             return self._update(row, parts, w, -w * parts[-1], True)[0]
 
         table = jax.vmap(lambda row: lax.fori_loop(0, self.size, restore, row.add(growth * row.total)))(self.table)

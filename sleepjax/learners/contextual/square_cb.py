@@ -7,9 +7,9 @@ from sleepjax.learners.contextual.oracle import WithOracle
 from sleepjax.learners.contextual.regression import NEEDS
 from sleepjax.learners.rules.choosing import lowest
 from sleepjax.protocol.arrays import arms
+from sleepjax.protocol.learner import Obs
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Obs
 
 
 @pytree

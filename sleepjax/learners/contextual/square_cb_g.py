@@ -8,8 +8,8 @@ from sleepjax.errors import InputError
 from sleepjax.learners.contextual.decision import best_distribution
 from sleepjax.learners.contextual.oracle import State, WithOracle
 from sleepjax.learners.contextual.regression import NEEDS
+from sleepjax.protocol.learner import Obs, Problem
 from sleepjax.protocol.pytrees import pytree
-from sleepjax.protocol.records import Obs, Problem
 
 MAX_ARMS = 256
 

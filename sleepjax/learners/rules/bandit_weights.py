@@ -11,7 +11,7 @@ from sleepjax.learners.rules.estimates import Estimates
 from sleepjax.learners.rules.missed_losses import no_misses, own_loss
 from sleepjax.learners.rules.weights import importance_weighted, relative_weights
 from sleepjax.protocol.arrays import put, take
-from sleepjax.protocol.records import Feedback, Problem
+from sleepjax.protocol.learner import Feedback, Problem
 
 _MANY_ARMS = 16  # above this, keeping the weights is cheaper than working them out each round
 _FADED = 2.0**-16  # kept weights are scaled up again before their sum falls this low

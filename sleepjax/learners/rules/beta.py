@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax, nn
 
+from sleepjax.compiler.primitives import materialize
 from sleepjax.learners.rules.choosing import fold
-from sleepjax.protocol.arrays import arms, once
+from sleepjax.protocol.arrays import arms
 from sleepjax.protocol.randomness import to_uniform, uniform, words
 
 _ROWS = 16
@@ -57,19 +58,19 @@ def beta_odds(key: Array, a: Array, b: Array, stream: int = 0) -> Array:
     3.0
     """
     size = len(a)
-    a, b = once([fold(shape.astype(jnp.float32), _ROWS, _PADDING) for shape in (a, b)])
-    fraction = once(uniform(key, 0, stream))
+    a, b = materialize([fold(shape.astype(jnp.float32), _ROWS, _PADDING) for shape in (a, b)])
+    fraction = materialize(uniform(key, 0, stream))
     bits = jnp.uint32(1) << lax.broadcasted_iota(jnp.uint32, a.shape, 0)
 
     def retry(state: _Retries) -> _Retries:
         bit = state.pending & -state.pending
         chosen = bits == bit[None]
-        a_chosen, b_chosen = once([jnp.where(chosen, x, 1).max(0) for x in (a, b)])
-        odds = once(_propose(a_chosen, b_chosen, *words(key, arms(len(bit)), state.stream), fraction))
+        a_chosen, b_chosen = materialize([jnp.where(chosen, x, 1).max(0) for x in (a, b)])
+        odds = materialize(_propose(a_chosen, b_chosen, *words(key, arms(len(bit)), state.stream), fraction))
         pending = jnp.where(odds == _REJECTED, state.pending, state.pending ^ bit)
         return _Retries(jnp.where(chosen, odds[None], state.odds), pending, state.stream + 1)
 
-    odds = once(_propose(a, b, *words(key, arms(a.size).reshape(a.shape), stream + 1), fraction))
+    odds = materialize(_propose(a, b, *words(key, arms(a.size).reshape(a.shape), stream + 1), fraction))
     first = _Retries(odds, jnp.where(odds == _REJECTED, bits, 0).sum(0, dtype=jnp.uint32), jnp.int32(stream + 2))
     return lax.while_loop(lambda state: state.pending.any(), retry, first).odds.ravel()[:size]
 

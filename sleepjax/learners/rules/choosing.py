@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sleepjax.protocol.arrays import SMALL, arms, once, pinned, take
+from sleepjax.compiler.primitives import SMALL, materialize, materialize_always
+from sleepjax.protocol.arrays import arms, take
 
 _WORD = 32  # ties are marked in the bits of one word for each column
 _CHAIN = 16  # the longest running total that is written out term by term
@@ -30,7 +31,7 @@ def lowest(scores: Array, chance: Array, allowed: Any = True) -> Array:
     """
     if len(scores) > SMALL:
         return _lowest_of_many(scores.astype(jnp.float32), chance, allowed)
-    scores = pinned(jnp.where(allowed, scores.astype(jnp.float32), jnp.inf))
+    scores = materialize_always(jnp.where(allowed, scores.astype(jnp.float32), jnp.inf))
     return _find_flag((scores <= scores.min()) & allowed, partial(_share, chance), _pack)
 
 
@@ -97,7 +98,7 @@ def _find_flag(flags: Array, aim: Callable[[Array], Array], pack: Callable[[Arra
 
 
 def _find_bit(words: Array, rows: int, aim: Callable[[Array], Array]) -> Array:
-    column, rank, _ = once(_locate(lax.population_count(words).astype(jnp.int32), aim))
+    column, rank, _ = materialize(_locate(lax.population_count(words).astype(jnp.int32), aim))
     return _nth_bit(take(words, column), rank, rows) * len(words) + column
 
 
@@ -106,29 +107,35 @@ def _rows(vector: Array, most_rows: int, padding: Any) -> list[Array]:
     size = len(vector)
     columns = -(-size // (most_rows * _WORD)) * _WORD
     *whole, last = (lax.slice(vector, [start], [min(start + columns, size)]) for start in range(0, size, columns))
-    return [*whole, once(jnp.pad(last, (0, columns - len(last)), constant_values=padding))]
+    return [*whole, materialize(jnp.pad(last, (0, columns - len(last)), constant_values=padding))]
 
 
 def _lowest_of_many(scores: Array, chance: Array, allowed: Any) -> Array:
-    scores = pinned(jnp.where(allowed, jnp.minimum(scores, jnp.finfo(jnp.float32).max), jnp.inf))
+    scores = materialize_always(jnp.where(allowed, jnp.minimum(scores, jnp.finfo(jnp.float32).max), jnp.inf))
     rows = _rows(scores, _WORD, jnp.inf)
-    least = once(reduce(lambda a, b: jnp.where(a < b, a, b), rows)).min()  # `minimum` minds NaN, at twice the cost
-    words = once(reduce(jnp.add, (jnp.where(row <= least, jnp.uint32(1 << bit), 0) for bit, row in enumerate(rows))))
+    least = materialize(
+        reduce(lambda a, b: jnp.where(a < b, a, b), rows)
+    ).min()  # `minimum` minds NaN, at twice the cost
+    words = materialize(
+        reduce(jnp.add, (jnp.where(row <= least, jnp.uint32(1 << bit), 0) for bit, row in enumerate(rows)))
+    )
     return jnp.minimum(_find_bit(words, len(rows), partial(_share, chance)), len(scores) - 1)
 
 
 def _pack(flags: Array) -> Array:
     """A word for each column, with a bit for each row."""
     bits = jnp.where(flags, jnp.uint32(1) << lax.broadcasted_iota(jnp.uint32, flags.shape, 0), 0)
-    return once(bits.sum(0, dtype=jnp.uint32))
+    return materialize(bits.sum(0, dtype=jnp.uint32))
 
 
 def _pack_in_rows(flags: Array) -> Array:
     """`_pack` where a large state keeps the runs on the first axis, and a few columns cannot fill a vector."""
     rows, columns = flags.shape
-    bits = once(jnp.where(flags.ravel(), np.uint32(1) << np.arange(flags.size, dtype=np.uint32) // columns, 0))
+    bits = materialize(jnp.where(flags.ravel(), np.uint32(1) << np.arange(flags.size, dtype=np.uint32) // columns, 0))
     parts = max(count for count in range(1, 9) if rows % count == 0)
-    return once(once(bits.reshape(parts, -1).sum(0, dtype=jnp.uint32)).reshape(-1, columns).sum(0, dtype=jnp.uint32))
+    return materialize(
+        materialize(bits.reshape(parts, -1).sum(0, dtype=jnp.uint32)).reshape(-1, columns).sum(0, dtype=jnp.uint32)
+    )
 
 
 def _nth_bit(word: Array, rank: Array, length: int) -> Array:
@@ -150,7 +157,7 @@ def _locate(weights: Array, aim: Callable[[Array], Array]) -> tuple[Array, Array
     if len(weights) > _CHAIN:
         if len(weights) > SMALL:
             rows = _rows(weights, _CHAIN, 0)
-            totals, height = once(reduce(jnp.add, rows)), len(rows)
+            totals, height = materialize(reduce(jnp.add, rows)), len(rows)
         else:
             folded = in_columns(weights)
             totals = folded.sum(0, dtype=weights.dtype)

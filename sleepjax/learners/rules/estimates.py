@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sleepjax.compiler.primitives import SMALL
 from sleepjax.errors import InputError
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.head_to_head import HeadToHead
 from sleepjax.learners.rules.weights import distribution, importance_weighted, seen_chances
-from sleepjax.protocol.arrays import SMALL, spread
+from sleepjax.protocol.arrays import one_hot_row
+from sleepjax.protocol.learner import MAX_PAIRED_ARMS, Feedback, Obs, Problem
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import MAX_PAIRED_ARMS, Feedback, Obs, Problem
 from sleepjax.protocol.sums import Sum
 
 GRAPH_CAUTION = 3.0  # of Exp3.G and OTCG, whose practical learning rates are several times Exp3's
@@ -153,7 +154,7 @@ class Estimates(NamedTuple):
         """`add`, where only `arm` has a term other than 0."""
         if self.attendance is None:
             return Estimates(self.sums.add_at(arm, term), None)
-        return self.add(spread(awake, arm, term), chances, awake, caution)
+        return self.add(one_hot_row(awake, arm, term), chances, awake, caution)
 
     def observe(self, last: Feedback, play: Array, graph: Any, eta: Array) -> "Estimates":
         """Count a round in which an arm was drawn from `play`: each loss seen, over its chance of being seen."""

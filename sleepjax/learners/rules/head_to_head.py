@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from sleepjax.protocol.arrays import once
+from sleepjax.compiler.primitives import materialize
 from sleepjax.protocol.sums import Sum
 
 
@@ -38,7 +38,7 @@ class HeadToHead(NamedTuple):
         rounds = self.rounds + awake.any().astype(jnp.int32)
         boost = jnp.maximum(jnp.sqrt(len(awake) * rounds.astype(jnp.float32)) / caution, 1)
         weights = jnp.minimum(chances * boost, 1)
-        weights, terms = once((jnp.where(awake, weights, 0), jnp.where(awake, terms, 0)))
+        weights, terms = materialize((jnp.where(awake, weights, 0), jnp.where(awake, terms, 0)))
         leads = self.leads.add(jnp.minimum(weights[:, None], weights[None]) * (terms[None] - terms[:, None]))
         return HeadToHead(leads, rounds, self.slept | (awake.any() & ~awake.all()))
 
@@ -48,4 +48,4 @@ class HeadToHead(NamedTuple):
 
     def lags(self, awake: Array, totals: Array) -> Array:
         """Each arm's lag among the `awake`; or until an arm first sleeps, the learner's own `totals`."""
-        return once(jnp.where(self.slept, jnp.where(awake[:, None], self.leads.value, 0).max(0), totals))
+        return materialize(jnp.where(self.slept, jnp.where(awake[:, None], self.leads.value, 0).max(0), totals))

@@ -6,14 +6,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from sleepjax.compiler.primitives import materialize
 from sleepjax.learners.rules.branching import when
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.estimates import Estimates
 from sleepjax.learners.rules.weights import importance_weighted
 from sleepjax.protocol import windows
-from sleepjax.protocol.arrays import arms, once
+from sleepjax.protocol.arrays import arms
+from sleepjax.protocol.learner import Feedback, Obs, Problem
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Feedback, Obs, Problem
 from sleepjax.protocol.sparse import SparseGraph
 from sleepjax.protocol.sums import Sum
 from sleepjax.protocol.windows import gather, in_windows
@@ -50,8 +51,8 @@ class KeptEstimates(NamedTuple):
             return sums, _weights(sums, self.base, eta)
 
         def copy(row: Array, _: Any) -> tuple[Array, tuple[Array, Array]]:
-            blocks = once(gather(seen.arms, row) // _BLOCK)
-            weights = once(gather(by_block, blocks))
+            blocks = materialize(gather(seen.arms, row) // _BLOCK)
+            weights = materialize(gather(by_block, blocks))
             return blocks, (weights, weights.sum(1))
 
         sums, written = seen.update(charge, (self.sums, self.written))
@@ -65,7 +66,7 @@ class KeptEstimates(NamedTuple):
 
     def draw(self, eta: Array, obs: Obs) -> tuple[None, Array]:
         block = sample(self.masses, uniform(obs.key))
-        return None, block * _BLOCK + sample(once(gather(self.weights, block)), uniform(obs.key, 1))
+        return None, block * _BLOCK + sample(materialize(gather(self.weights, block)), uniform(obs.key, 1))
 
 
 def _weights(sums: Sum, base: Array, eta: Any) -> Array:

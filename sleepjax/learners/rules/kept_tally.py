@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from sleepjax.compiler.primitives import materialize
 from sleepjax.learners.rules.tally import Tally
-from sleepjax.protocol.arrays import once, put, take
-from sleepjax.protocol.records import Feedback, Problem
+from sleepjax.protocol.arrays import put, take
+from sleepjax.protocol.learner import Feedback, Problem
 from sleepjax.protocol.sums import Sum
 
 
@@ -33,7 +34,7 @@ class KeptTally(NamedTuple):
         return KeptTally.of(Tally(self.count, self.total).add(seen, losses))
 
     def add_at(self, index: Array, seen: Array, losses: Array) -> "KeptTally":
-        arm = once(take(self, index).add(seen, losses))
+        arm = materialize(take(self, index).add(seen, losses))
         return jax.tree.map(lambda array, entry: put(array, index, entry), self, arm)
 
     def observe(self, last: Feedback) -> "KeptTally":

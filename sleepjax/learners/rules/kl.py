@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from sleepjax.protocol.arrays import once
+from sleepjax.compiler.primitives import materialize
 
 _HALLEY_STEPS = 2
 _TINY = 1e-30
@@ -41,8 +41,8 @@ def kl_lower_bound(mean: Array, radius: Array) -> Array:
     ratio = radius / jnp.maximum(mean, _TINY)
     q = mean * jnp.exp(-ratio - jnp.sqrt((1 - mean) * jnp.minimum(2 * ratio, 1)))
     for _ in range(_HALLEY_STEPS):
-        q = once(q)
+        q = materialize(q)
         excess, gap = bernoulli_kl(mean, q) - radius, mean - q
         step = excess * gap * (1 - q) / jnp.maximum(gap**2 - excess * q * (1 - mean) / 2, gap**2 / 2)
         q = jnp.where(jnp.isfinite(step), jnp.minimum(q * jnp.exp(step), mean), q)  # not finite if q is 0 or the mean
-    return once(q)
+    return materialize(q)

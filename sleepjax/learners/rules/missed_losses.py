@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sleepjax.protocol.arrays import put, take
-from sleepjax.protocol.records import Feedback, Problem
+from sleepjax.protocol.learner import Feedback, Problem
 
 
 def no_misses(problem: Problem) -> Array | None:

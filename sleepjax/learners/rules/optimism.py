@@ -5,9 +5,9 @@ from jax import Array
 from sleepjax.errors import check_numbers
 from sleepjax.learners.rules.choosing import lowest
 from sleepjax.learners.rules.tally import Tally
+from sleepjax.protocol.learner import Learner, Obs
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Learner, Obs
 
 
 @pytree

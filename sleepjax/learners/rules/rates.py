@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sleepjax.errors import check_numbers
-from sleepjax.protocol.records import Problem
+from sleepjax.protocol.learner import Problem
 
 
 def check_rate(eta: Any) -> None:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sleepjax.protocol.arrays import add_at
-from sleepjax.protocol.records import Feedback
+from sleepjax.protocol.learner import Feedback
 from sleepjax.protocol.sums import Sum
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sleepjax.protocol.arrays import SMALL, once
+from sleepjax.compiler.primitives import SMALL, materialize
 
 _SMALLEST_CHANCE = 1e-25  # keeps an estimate, and the sum of 10^9 of them, finite
 
@@ -17,7 +17,7 @@ def relative_weights(estimates: Array, eta: Any, awake: Any = True) -> Array:
     [1.0, 1.0, 0.0]
     """
     least = jnp.where(awake, estimates, jnp.inf).min()
-    return once(jnp.where(awake, jnp.exp(eta * (least - estimates)), 0))
+    return materialize(jnp.where(awake, jnp.exp(eta * (least - estimates)), 0))
 
 
 def distribution(estimates: Array, eta: Any, awake: Any = True) -> Array:
@@ -33,7 +33,7 @@ def mixed(play: Array, gamma: Any, explore: Any, awake: Array) -> Array:
     [0.5, 0.5, 0.0]
     """
     shares = jnp.where(awake, (1 - gamma) * play + gamma * explore, 0)
-    return once(shares * jnp.where(awake.all(), 1, importance_weighted(jnp.float32(1), shares.sum())))
+    return materialize(shares * jnp.where(awake.all(), 1, importance_weighted(jnp.float32(1), shares.sum())))
 
 
 def awake_explorers(explore: Array, awake: Array) -> Array:
@@ -52,7 +52,7 @@ def seen_chances(play: Array, graph: Any) -> Array:
         return play @ graph
     graph = graph.astype(jnp.float32)
     if graph.size <= SMALL:
-        return once((play[:, None] * graph).sum(0))
+        return materialize((play[:, None] * graph).sum(0))
     return jnp.matmul(play, graph, precision=lax.Precision.HIGHEST)
 
 

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from sleepjax.learners.sleeping_experts.regrets import RegretWeighted
+from sleepjax.protocol.learner import Needs
 from sleepjax.protocol.pytrees import pytree
-from sleepjax.protocol.records import Needs
 from sleepjax.protocol.sums import Sum
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple, Protocol, Self
 import jax.numpy as jnp
 from jax import Array
 
+from sleepjax.compiler.primitives import materialize, materialize_always
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.estimates import Estimates
-from sleepjax.protocol.arrays import once, pinned
+from sleepjax.protocol.learner import Learner, Obs, Problem
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Learner, Obs, Problem
 
 
 class Rule(Protocol):
@@ -27,15 +27,17 @@ def round_regrets(probabilities: Array, losses: Array, awake: Array) -> Array:
     >>> round_regrets(jnp.array([0.5, 0.5, 0]), jnp.array([1.0, 0, 0]), jnp.array([True, True, False])).tolist()
     [-0.5, 0.5, 0.0]
     """
-    excess = once(jnp.where(awake, losses - jnp.where(awake, losses, jnp.inf).min(), 0))  # a level would cost digits
-    return once(jnp.where(awake, (probabilities * excess).sum() - excess, 0))
+    excess = materialize(
+        jnp.where(awake, losses - jnp.where(awake, losses, jnp.inf).min(), 0)
+    )  # a level would cost digits
+    return materialize(jnp.where(awake, (probabilities * excess).sum() - excess, 0))
 
 
 def among_awake(weights: Array, awake: Array, fallback: Array) -> Array:
     """Probabilities in proportion to the awake experts' weights; if those are all 0, equal among the `fallback`."""
-    weights = once(jnp.where(awake, weights, 0))
+    weights = materialize(jnp.where(awake, weights, 0))
     weights = jnp.where(weights.sum() > 0, weights, fallback.astype(weights.dtype))
-    return once(jnp.where(awake, weights / weights.sum(), 0))
+    return materialize(jnp.where(awake, weights / weights.sum(), 0))
 
 
 class State(NamedTuple):
@@ -73,5 +75,5 @@ def _leaders(totals: Estimates | None, awake: Array) -> Array:
     """The awake experts that have lost least; or all, while nobody sleeps."""
     if totals is None:
         return awake
-    lost = pinned(jnp.where(awake, totals.among(awake), jnp.inf))
+    lost = materialize_always(jnp.where(awake, totals.among(awake), jnp.inf))
     return awake & ((lost <= lost.min()) | awake.all())

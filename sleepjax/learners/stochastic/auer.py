@@ -1,8 +1,8 @@
 """AUER: sleeping bandits."""
 
 from sleepjax.learners.stochastic.ucb import UCB
+from sleepjax.protocol.learner import Needs
 from sleepjax.protocol.pytrees import pytree
-from sleepjax.protocol.records import Needs
 
 
 @pytree

@@ -10,9 +10,9 @@ from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.leader import leader, leader_chances
 from sleepjax.learners.rules.tally import Tally
 from sleepjax.learners.rules.weights import importance_weighted, seen_chances
+from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Learner, Needs, Obs, Problem
 
 
 class State(NamedTuple):

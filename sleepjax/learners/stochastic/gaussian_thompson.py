@@ -9,9 +9,9 @@ from sleepjax.errors import check_numbers
 from sleepjax.learners.rules.choosing import lowest
 from sleepjax.learners.rules.tally import Tally
 from sleepjax.protocol.arrays import arms
+from sleepjax.protocol.learner import Feedback, Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import normal, uniform
-from sleepjax.protocol.records import Feedback, Learner, Needs, Obs, Problem
 
 _LARGEST = 1e30  # beyond any loss
 

@@ -10,9 +10,9 @@ from sleepjax.learners.rules.choosing import lowest
 from sleepjax.learners.rules.kl import kl_lower_bound
 from sleepjax.learners.rules.tally import Tally
 from sleepjax.protocol.arrays import add_at, take
+from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Learner, Needs, Obs, Problem
 
 
 class State(NamedTuple):

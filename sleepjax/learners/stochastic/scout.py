@@ -10,9 +10,9 @@ from sleepjax.learners.rules.choosing import lowest
 from sleepjax.learners.rules.tally import Tally
 from sleepjax.learners.rules.weights import seen_chances
 from sleepjax.protocol.arrays import arms, take
+from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Learner, Needs, Obs, Problem
 
 _PRIOR = 2.0  # imagined losses of 1, and as many of 0
 _TINY = 1e-30  # so that a play which costs nothing and reveals nothing is not 0 / 0

@@ -6,9 +6,9 @@ from sleepjax.learners.rules.beta import beta_odds
 from sleepjax.learners.rules.choosing import lowest
 from sleepjax.learners.rules.tally import Tally
 from sleepjax.protocol.arrays import arms
+from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.randomness import bernoulli, uniform
-from sleepjax.protocol.records import Learner, Needs, Obs, Problem
 
 
 @pytree

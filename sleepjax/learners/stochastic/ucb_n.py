@@ -3,8 +3,8 @@
 from sleepjax.learners.rules.kept_tally import graph_tally
 from sleepjax.learners.rules.tally import Tally
 from sleepjax.learners.stochastic.auer_n import AUERN
+from sleepjax.protocol.learner import Problem
 from sleepjax.protocol.pytrees import pytree
-from sleepjax.protocol.records import Problem
 
 
 @pytree

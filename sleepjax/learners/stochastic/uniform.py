@@ -7,9 +7,9 @@ from jax import Array
 
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.weights import distribution
+from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Learner, Needs, Obs, Problem
 
 
 class State(NamedTuple):

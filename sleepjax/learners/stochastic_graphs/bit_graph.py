@@ -5,7 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from sleepjax.protocol.arrays import SMALL, add_at, arms, take
+from sleepjax.compiler.primitives import SMALL
+from sleepjax.protocol.arrays import add_at, arms, take
 from sleepjax.protocol.pytrees import pytree
 
 _WORD = 32

@@ -12,9 +12,8 @@ from sleepjax.learners.stochastic_graphs.bit_graph import edges_of, leaving
 from sleepjax.learners.stochastic_graphs.domination import cheapest_cover
 from sleepjax.learners.stochastic_graphs.exp3_g import Exp3G
 from sleepjax.learners.stochastic_graphs.independence import least_independence
-from sleepjax.protocol.analysis import THRESHOLDS, Analysis
 from sleepjax.protocol.arrays import take
-from sleepjax.protocol.records import Feedback, Obs, Problem, label_of, needs_of
+from sleepjax.protocol.learner import THRESHOLDS, Analysis, Feedback, Obs, Problem, label_of, needs_of
 
 
 class Plan(NamedTuple):

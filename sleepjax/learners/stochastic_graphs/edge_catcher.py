@@ -18,9 +18,9 @@ from sleepjax.learners.stochastic_graphs.exp3_g import Exp3G
 from sleepjax.learners.stochastic_graphs.graph_estimator import GraphEstimator
 from sleepjax.learners.stochastic_graphs.independence import Independence, least_independence
 from sleepjax.protocol.arrays import arms
+from sleepjax.protocol.learner import Needs, Obs, Problem, needs_of
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Needs, Obs, Problem, needs_of
 
 
 class Survey(NamedTuple):

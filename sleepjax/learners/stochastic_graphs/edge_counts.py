@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from sleepjax.learners.rules.weights import seen_chances
 from sleepjax.protocol.arrays import add_at, arms
-from sleepjax.protocol.records import Feedback, Problem
+from sleepjax.protocol.learner import Feedback, Problem
 from sleepjax.protocol.windows import Body, gather, in_windows
 
 _WINDOW = 64

@@ -11,9 +11,9 @@ from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.head_to_head import HeadToHead
 from sleepjax.learners.rules.weights import distribution, importance_weighted
 from sleepjax.learners.stochastic_graphs.edge_counts import ListedCounts, PairCounts, edge_counts
+from sleepjax.protocol.learner import Feedback, Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Feedback, Learner, Needs, Obs, Problem
 from sleepjax.protocol.sums import Sum
 
 # Chosen on the tuning graphs of benchmarks/exp3edge_regret.py.

@@ -14,9 +14,9 @@ from sleepjax.learners.rules.weights import awake_explorers, mixed, seen_chances
 from sleepjax.learners.stochastic_graphs.constants import Exp3GConstants
 from sleepjax.learners.stochastic_graphs.domination import even_cover
 from sleepjax.protocol.arrays import take
+from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Learner, Needs, Obs, Problem
 from sleepjax.protocol.sparse import MAX_DENSE_ARMS
 
 

@@ -8,8 +8,8 @@ from jax import Array
 
 from sleepjax.errors import InputError, check_count
 from sleepjax.learners.stochastic_graphs.constants import Constants
+from sleepjax.protocol.learner import Learner, Problem
 from sleepjax.protocol.pytrees import pytree, static
-from sleepjax.protocol.records import Learner, Problem
 
 MAX_ARMS = 500  # a run holds K x K counts, and one check can take K^3 steps
 

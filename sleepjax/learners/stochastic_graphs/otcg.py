@@ -17,9 +17,9 @@ from sleepjax.learners.stochastic_graphs.domination import cheapest_cover, leavi
 from sleepjax.learners.stochastic_graphs.graph_estimator import GraphEstimator
 from sleepjax.learners.stochastic_graphs.optimistic_graph import optimistic_threshold, theta_of
 from sleepjax.protocol.arrays import take
+from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.records import Needs, Obs, Problem
 from sleepjax.protocol.sums import Sum
 
 

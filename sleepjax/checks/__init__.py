@@ -1,0 +1,1 @@
+"""Checks that a user's learner or problem keeps the protocol."""

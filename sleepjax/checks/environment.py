@@ -1,0 +1,138 @@
+"""`check_environment`: whether a game, a loss process or a graph process keeps the protocol, in words."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from sleepjax.checks.purity import impurities
+from sleepjax.checks.report import RUNS, Report, quickly, usual_horizon
+from sleepjax.compiler.tracing import current_code
+from sleepjax.engine.arguments import check_horizon
+from sleepjax.engine.ledger import NO_FAULT, fault_error
+from sleepjax.engine.run import Run
+from sleepjax.errors import InputError
+from sleepjax.problems.bandit.environment import Environment
+from sleepjax.problems.bandit.losses import Losses
+from sleepjax.problems.edges import GraphProcess
+from sleepjax.problems.game.censoring import censored_edge
+from sleepjax.problems.game.game import Game
+from sleepjax.problems.game.referee import takes_key
+from sleepjax.protocol.arrays import arms
+from sleepjax.protocol.axes import find_axes
+from sleepjax.protocol.keys import key_words, streams_of
+from sleepjax.protocol.learner import Needs, Obs, Problem, is_built_in
+from sleepjax.protocol.pytrees import pytree
+from sleepjax.protocol.validation import describe_error
+
+_ERRORS = 6  # standard errors by which losses may miss their means
+_FEWEST_ROUNDS = 200  # of an arm's, for its mean to be judged
+
+
+@pytree
+class _AnyArm:
+    label, needs = "Random play", Needs(delay=True, censored=True)
+
+    def init(self, problem: Problem) -> None:
+        return None
+
+    def step(self, state: None, obs: Obs) -> tuple[None, Array]:
+        return None, jnp.where(obs.awake, jax.random.uniform(obs.key, obs.awake.shape), -1).argmax()
+
+
+def check_environment(env: Any, *, horizon: int | None = None, raises: bool = True) -> Report:
+    """Play a `Game`, an environment or a `Losses` at random for a few short runs, and say what is wrong with it.
+
+    Its methods must be pure and work under `jit` and `vmap`. Its state must keep its shapes and types, its rounds must
+    be finite and fit together, `bounded` and `binary` must hold, and losses must average to the means that it states.
+    A game whose graph follows from its losses must declare that it is `censored`.
+
+    Args:
+        horizon: by default 300 rounds, or as many as it can supply.
+        raises: raise the report as an `InputError` if there are problems. Otherwise it is returned, and is false.
+
+    >>> import sleepjax as sj
+    >>> check_environment(sj.Environment(sj.Bernoulli([0.3, 0.6])))
+    Environment passes check_environment.
+    """
+    if isinstance(env, type) or not (hasattr(env, "make_instance") or isinstance(env, Losses)):
+        raise InputError(f"env must be an sj.Game, an environment or an sj.Losses, not {env!r:.60}.")
+    if axis := next(find_axes(env), None):
+        raise InputError(f"The environment is swept over {axis.name!r}: give it one value.")
+    horizon = None if horizon is None else check_horizon(horizon)
+    return Report("check_environment", type(env).__name__, tuple(_problems(env, horizon))).raised(raises)
+
+
+@current_code()
+def _problems(env: Any, horizon: int | None) -> list[str]:
+    problems: list[str] = []
+    stage, parts = "when it is drawn", [env]
+    try:
+        env = Environment(env) if isinstance(env, Losses) else env
+        env.forget_user_code()
+        instance, again = (env.make_instance(key_words(0), 0, False) for _ in range(2))
+        if not all(map(partial(np.array_equal, equal_nan=True), jax.tree.leaves(instance), jax.tree.leaves(again))):
+            problems.append("It is impure: the same draw differs from call to call. Use only draw's own generator.")
+        parts = [part for part in vars(instance).values() if isinstance(part, Game | Losses | GraphProcess)]
+        stage, play = "under jit", partial(_play, horizon=horizon or usual_horizon(instance))
+        jax.eval_shape(play, instance, 0)
+        for part in parts:
+            problems += [] if is_built_in(part) else impurities(part, "environment", _use, jax.random.key(0), 1)
+        stage = "under vmap"
+        faults, counts, misses = quickly(jax.vmap(play, (None, 0)))(instance, np.arange(RUNS))
+        problems += [one for part in parts if isinstance(part, Game) for one in _undeclared_censoring(part)]
+    except InputError as error:
+        return [*problems, str(error)]
+    except Exception as error:
+        return [*problems, f"It fails {stage}: {describe_error(error, *parts)}"]
+    if faults.min() != NO_FAULT:
+        return [*problems, str(fault_error(faults.min(), _AnyArm.label))]
+    return problems + _missed_means(counts.sum((0, 1)), misses.reshape(-1, misses.shape[-1]).astype(float))
+
+
+def _use(call: Any, part: Any, key: Array, t: Array) -> Any:
+    """Each of a part's methods, once."""
+    if isinstance(part, GraphProcess):
+        return call("probabilities", key=key, t=t)
+    state = call("start", key=key)
+    if isinstance(part, Game):
+        drawn = call("round", state=state, key=key, t=t)
+        more = {"key": key} if takes_key(part) else {}
+        return drawn, call("react", state=state, round=drawn, action=jnp.int32(0), **more)
+    means = jnp.asarray(call("expected", state=call("advance", state=state, key=key, t=t), t=t, region=jnp.int32(0)))
+    return call("sample", means=means, key=key, arms=arms(len(means)))
+
+
+def _play(instance: Any, key: Array, horizon: int) -> tuple[Array, Array, Array]:
+    """One run's first fault, and in each round who was awake and by how much their losses missed their means."""
+    run = Run(_AnyArm(), instance, streams_of(key), horizon, ())
+
+    def one_round(carry: Any, t: Array) -> tuple[Any, Any]:
+        drawn = run.referee.round(run.observe(carry, t)[0])
+        misses = 0 if drawn.means is None else drawn.losses - drawn.means
+        return run.play(t, carry), (drawn.awake, jnp.where(drawn.awake, misses, 0.0))
+
+    carry, (awake, misses) = lax.scan(one_round, run.first, jnp.arange(1, horizon + 1, dtype=jnp.int32))
+    return carry.ledger.fault, awake, misses
+
+
+def _undeclared_censoring(game: Game) -> list[str]:
+    if game.censored or (edge := censored_edge(game)) is None:
+        return []
+    return [
+        f"Its graph follows from its losses: whether arm {edge[0]} reveals arm {edge[1]} depends on that arm's loss, "
+        "so what is seen is not a fair sample. Declare `censored = True`, or make the graph independent of them."
+    ]
+
+
+def _missed_means(counts: np.ndarray, misses: np.ndarray) -> list[str]:
+    """Rare losses may not have come up at all, so a miss of a few of the largest is allowed besides."""
+    allowed = _ERRORS * np.sqrt((misses**2).sum(0)) + _ERRORS * max(1, np.abs(misses).max())
+    for arm in np.flatnonzero((np.abs(misses.sum(0)) > allowed) & (counts >= _FEWEST_ROUNDS))[:1]:
+        miss = misses[:, arm].sum() / counts[arm]
+        side = "above" if miss > 0 else "below"
+        return [f"Arm {arm}'s losses lie {abs(miss):.2g} {side} its stated means on average, so regret would be wrong."]
+    return []

@@ -1,0 +1,175 @@
+"""`check_learner`: whether a learner keeps the protocol, in words."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from sleepjax.checks.nan_choices import with_nans_forced
+from sleepjax.checks.purity import impurities
+from sleepjax.checks.report import RUNS, Report, quickly, usual_horizon
+from sleepjax.compiler.tracing import current_code
+from sleepjax.engine.arguments import as_arrays, check_horizon, check_learner_form
+from sleepjax.engine.ledger import NO_FAULT, fault_error, is_spoiled
+from sleepjax.engine.run import Run
+from sleepjax.errors import InputError
+from sleepjax.experts.hyperplanes import Hyperplanes
+from sleepjax.graphs.families import Ring, Stochastic
+from sleepjax.io.datasets.dataset import Dataset
+from sleepjax.problems.abstention.environment import Abstention
+from sleepjax.problems.availability import AwakeSets
+from sleepjax.problems.bandit.environment import Environment
+from sleepjax.problems.bandit.generators import RandomWalk
+from sleepjax.problems.bandit.losses import Bernoulli, Gaussian
+from sleepjax.problems.contextual import Linear
+from sleepjax.protocol.axes import find_axes
+from sleepjax.protocol.keys import streams_of
+from sleepjax.protocol.learner import Needs, Obs, Problem, label_of, needs_of
+from sleepjax.protocol.validation import describe_error
+
+
+def check_learner(learner: Any, env: Any = None, *, horizon: int | None = None, raises: bool = True) -> Report:
+    """Try a learner on a few short runs, and say in words what is wrong with it.
+
+    It must be a registered pytree whose `init` and `step` are pure and work under `jit` and `vmap`. Its state must keep
+    its shapes and types, gain no NaN and be left with no new infinity. Its action must be an awake arm, and must not
+    rest on a NaN. Whether it learns is not checked, nor are rounds past `horizon`.
+
+    Args:
+        env: by default, those of a bandit, sleeping arms on a graph, abstention and contexts that meet its needs.
+            A given one that does not meet them raises `InputError`.
+        horizon: by default 300 rounds, or as many as the environment can supply.
+        raises: raise the report as an `InputError` if there are problems. Otherwise it is returned, and is false.
+
+    >>> import sleepjax as sj
+    >>> check_learner(sj.UCB(), sj.Environment(sj.Bernoulli([0.3, 0.6])))
+    UCB passes check_learner.
+    Checked on the given environment.
+    """
+    if env is not None and not hasattr(env, "make_instance"):
+        raise InputError(f"env must be an environment or an sj.Game, not {env!r:.60}.")
+    if axis := next(find_axes(learner), None):
+        raise InputError(f"{label_of(learner)} is swept over {axis.name!r}: give it one value.")
+    return _report(learner, env, None if horizon is None else check_horizon(horizon)).raised(raises)
+
+
+def _report(learner: Any, env: Any, rounds: int | None) -> Report:
+    label = learner.__name__ if isinstance(learner, type) else label_of(learner)
+    try:
+        check_learner_form(learner)
+        learner = as_arrays(learner)
+    except InputError as error:
+        return Report("check_learner", label, (str(error),))
+    needs, checked, refused = needs_of(learner), [], []
+    places: dict[str, list[str]] = {}
+    for name, one in (
+        _trials(needs.bounded, needs.features) if env is None else {"the given environment": env}
+    ).items():
+        instance = one.draw(analyse=needs.analysis)
+        horizon = rounds or usual_horizon(instance)
+        if reason := _refusal(learner, instance, needs, horizon):
+            if env is not None:
+                raise InputError(f"{label} cannot run on this environment: {reason}")
+            refused.append(f"{name}: {reason}")
+            continue
+        checked.append(name)
+        for problem in _problems(learner, instance, horizon):
+            places.setdefault(problem, []).append(name)
+    problems = [text if where == checked else f"{text} (On {' and '.join(where)}.)" for text, where in places.items()]
+    if not checked:
+        problems.append("None of the built-in environments meets its needs. Pass one that does as env.")
+    return Report("check_learner", label, tuple(problems), tuple(checked), tuple(refused))
+
+
+@functools.cache
+def _trials(bounded: bool, features_needed: bool) -> dict[str, Any]:
+    means, features = [0.5, 0.7, 0.2, 0.9, 0.4], np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    sets = AwakeSets([[0, 1, 2, 3, 4], [0, 1, 3], [2, 4], [3], []])
+    contexts = {"contexts": Environment(Linear(5, 3)), "contexts on a graph": Environment(Linear(5, 3), Ring(), sets)}
+    losses = RandomWalk(5) if bounded else Gaussian(means, 0.3)
+    data = Dataset(features, features.sum(1) > 0.3)
+    return {
+        "a bandit": Environment(Bernoulli(means)),
+        "sleeping arms on a random graph": Environment(losses, Stochastic(Ring(), 0.7), sets, comparator="mean"),
+        "abstention": Abstention(data, 0.3, Hyperplanes(4, rings=3)),
+    } | (contexts if features_needed else {})
+
+
+@current_code()
+def _refusal(learner: Any, instance: Any, needs: Needs, horizon: int) -> str | None:
+    """Why the environment or the learner declines the pairing, if either does."""
+    try:
+        jax.eval_shape(
+            lambda learner, instance: learner.init(instance.referee(needs, horizon).problem), learner, instance
+        )
+    except InputError as error:
+        return str(error)
+    except Exception:  # a fault of the learner's, which `_problems` meets again and describes
+        return None
+    return None
+
+
+@current_code()
+def _problems(learner: Any, instance: Any, horizon: int) -> list[str]:
+    def first_round(learner: Any, instance: Any) -> Any:
+        run = Run(learner, instance, streams_of(0), horizon, ["action"])
+        run.offered(run.first)
+        return run.referee.problem, run.observe(run.first, jnp.int32(1))[1]
+
+    def use(call: Any, learner: Any, problem: Problem, obs: Obs) -> Any:
+        return call("step", state=call("init", problem=problem), obs=obs)
+
+    problems: list[str] = []
+    transform = "jit"
+    try:
+        problems += impurities(learner, "learner", use, *jax.eval_shape(first_round, learner, instance))
+        transform = "vmap"
+        play = quickly(jax.vmap(functools.partial(_play, horizon=horizon), (0, None, 0, None)))
+        copies = jax.tree.map(lambda leaf: np.stack([leaf] * RUNS), learner)  # as when its settings are swept
+        first, again, forced = (play(copies, instance, np.arange(RUNS), way) for way in (False, False, True))
+    except InputError as error:
+        return [*problems, str(error)]
+    except Exception as error:
+        return [*problems, f"It fails under {transform}: {describe_error(error, learner)}"]
+    fault, actions, spoiled = first
+    for name, rounds in spoiled.items():
+        if rounds.any():
+            problems.append(f"Its {name} is not finite (NaN, or a lasting infinity) in round {_earliest(rounds)}.")
+    if (actions != again[1]).any():
+        problems.append("It is impure: the same keys give different actions. Draw from obs.key, with no callback.")
+    elif (actions != forced[1]).any():
+        problems.append(
+            f"Its action rests on a NaN in round {_earliest(actions != forced[1])}. Look for 0 / 0, or for weights "
+            "that have all vanished or overflowed; sj.rules has exponential weights that do neither."
+        )
+    if fault.min() != NO_FAULT and not any(rounds.any() for rounds in spoiled.values()):
+        problems.append(str(fault_error(fault.min(), "It")))
+    return problems
+
+
+def _earliest(flags: np.ndarray) -> int:
+    """The first round in which any run's flag is set."""
+    return int(flags.any(0).argmax()) + 1
+
+
+def _play(learner: Any, instance: Any, key: Array, way: Array, horizon: int) -> tuple[Array, Array, dict[str, Array]]:
+    """One run's first fault, its actions, and the rounds in which each array of its state is spoiled."""
+    run = Run(learner, instance, streams_of(key), horizon, ())
+
+    def spoiled(carry: Any, ended: bool) -> dict[str, Array]:
+        pairs = zip(run.leaves, jax.tree.leaves_with_path(run.state(carry)), strict=True)
+        return {f"state{jax.tree_util.keystr(path)}": is_spoiled(start, now, ended) for start, (path, now) in pairs}
+
+    def one_round(carry: Any, t: Array) -> tuple[Any, Any]:
+        carry = with_nans_forced(way, run.play, t, carry)
+        return carry, (carry.action, spoiled(carry, ended=False), spoiled(carry, ended=True))
+
+    carry, (actions, nans, either) = lax.scan(one_round, run.first, jnp.arange(1, horizon + 1, dtype=jnp.int32))
+    return (
+        carry.ledger.fault,
+        actions,
+        {name: jnp.where(flags[-1], flags, nans[name]) for name, flags in either.items()},
+    )

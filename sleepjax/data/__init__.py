@@ -1,1 +1,0 @@
-"""Labelled data sets: the `Dataset` record, and `load_dataset` for files, frames and names."""

@@ -1,0 +1,117 @@
+"""Checks of the arguments that `rollout` and `simulate` share."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence, Sized
+from itertools import islice
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sleepjax.engine.ledger import ALWAYS_RECORDED, RECORDABLE
+from sleepjax.errors import InputError, check_count, check_numbers, unknown_name
+from sleepjax.protocol.learner import Needs, label_of, needs_of
+from sleepjax.protocol.problem import Metric
+from sleepjax.protocol.validation import holds_numbers
+
+MAX_HORIZON = 10**9  # a fault's round and cause share 32 bits
+MAX_CHECKPOINTS = 10**7
+
+
+def check_horizon(horizon: Any) -> int:
+    return check_count("horizon", horizon, high=MAX_HORIZON)
+
+
+def checkpoint_times(checkpoints: Any, horizons: Sequence[int]) -> np.ndarray:
+    """The rounds at which runs are read, ascending. Several horizons are all among them.
+
+    >>> checkpoint_times(4, [1000]).tolist()
+    [1, 10, 100, 1000]
+    """
+    longest = max(horizons)
+    if isinstance(checkpoints, str):
+        if checkpoints != "all":
+            raise InputError(f'checkpoints must be a count, a list of rounds or "all", not {checkpoints!r}.')
+        checkpoints = longest
+    if not np.iterable(checkpoints):
+        count = min(check_count("checkpoints", checkpoints), longest)
+        check_count("The number of checkpoints", count, high=MAX_CHECKPOINTS)
+        spaced = np.rint(np.geomspace(longest, 1, count)[::-1])
+        times = np.maximum(spaced, np.arange(1, count + 1))
+    else:
+        listed = checkpoints if isinstance(checkpoints, Sized) else list(islice(checkpoints, MAX_CHECKPOINTS + 1))
+        check_count("The number of checkpoints", len(listed), high=MAX_CHECKPOINTS)
+        times = check_numbers("checkpoints", listed, 1, longest, ndim=1)
+        if (times % 1).any():
+            raise InputError("checkpoints must be whole numbers of rounds.")
+    return np.union1d(times, horizons if len(set(horizons)) > 1 else []).astype(np.int32)
+
+
+def check_record(record: Any) -> tuple[Any, ...]:
+    """The names and metrics in `record`, each once, in the order of their names."""
+    listed = list(record) if np.iterable(record) and not isinstance(record, str) else [record] * (record is not None)
+    by_name: dict[str, Any] = {}
+    for one in listed:
+        if not isinstance(one, str | Metric):
+            raise InputError(f"record must hold names and sj.Metric objects, not {record!r:.80}.")
+        name = one if isinstance(one, str) else one.name
+        if by_name.setdefault(name, one) != one:
+            raise InputError(f"The metric {name!r} has the name of another variable. Rename it.")
+    return tuple(by_name[name] for name in sorted(by_name))
+
+
+def check_recorded(record: Iterable[Any], diagnostics: Iterable[str]) -> None:
+    """Refuse a name that is neither built in nor among the learners' `diagnostics`."""
+    known = list(dict.fromkeys([*RECORDABLE, *diagnostics]))
+    for name in record:
+        if isinstance(name, str) and name not in known and name not in ALWAYS_RECORDED:
+            raise unknown_name("variable to record", name, known)
+
+
+def check_learner_form(learner: Any) -> None:
+    """Refuse what is not a learner at all."""
+    if isinstance(learner, type):
+        raise InputError(f"{learner.__name__} is a class: call it, as in {learner.__name__}().")
+    if not all(callable(getattr(learner, method, None)) for method in ("init", "step")):
+        raise InputError(f"{learner!r:.60} is not a learner: it needs the methods init and step.")
+    if jax.tree_util.all_leaves([learner]):
+        raise InputError(
+            f"{label_of(learner)} must be a pytree: put @sj.pytree above the class, "
+            "or register a frozen dataclass with jax.tree_util.register_dataclass."
+        )
+    if not isinstance(needs_of(learner), Needs):
+        raise InputError(f"{label_of(learner)}'s needs must be an sj.Needs.")
+
+
+def as_arrays(setting: Any) -> Any:
+    """A pytree with 32-bit arrays for leaves. A whole number in a float field becomes a float: 5 compiles as 5.5."""
+
+    def name(path: Any) -> str:
+        return f"{type(setting).__name__}{jax.tree_util.keystr(path)}"
+
+    def convert(path: Any, leaf: Any) -> Any:
+        if isinstance(leaf, jax.core.Tracer):
+            return leaf
+        array = np.asarray(leaf)
+        if not holds_numbers(array):
+            raise InputError(f"{name(path)} is {leaf!r:.40}, not a number. Declare such a field with sj.static().")
+        if jnp.issubdtype(array.dtype, jnp.floating) or (array.dtype.kind != "b" and _declared_float(setting, path)):
+            return array.astype(np.float32, copy=False)
+        if array.dtype.itemsize < 8:
+            return array
+        if (array.astype(np.int32) != array).any():
+            raise InputError(f"{name(path)} is {leaf!r:.40}, which does not fit in a 32-bit integer.")
+        return array.astype(np.int32)
+
+    return jax.tree.map_with_path(convert, setting)
+
+
+def _declared_float(setting: Any, path: Any) -> bool:
+    declared = None
+    for step in path:
+        if not dataclasses.is_dataclass(setting) or not hasattr(step, "name"):
+            return False
+        declared = {field.name: field.type for field in dataclasses.fields(setting)}.get(step.name)
+        setting = getattr(setting, step.name)
+    return "float" in str(declared)

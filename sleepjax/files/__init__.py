@@ -1,1 +1,0 @@
-"""The one reader of delimited text, shared by data sets, graph files and loss tables."""

@@ -1,0 +1,1 @@
+"""Every reader: tables, data sets, loss tables and graph files."""

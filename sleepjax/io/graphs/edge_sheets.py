@@ -1,0 +1,212 @@
+"""Reading a table in which each row is an edge."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from sleepjax.errors import InputError
+from sleepjax.graphs.edge_list import EdgeList
+from sleepjax.io.tables.header import SOURCE_WORDS, TARGET_WORDS, word
+from sleepjax.io.tables.options import TextOptions
+from sleepjax.io.tables.refusals import Refusal
+from sleepjax.io.tables.sheet import Column, Sheet
+
+PROBABILITY_WORDS = ("p", "prob", "probability", "probabilities", "chance", "reliability", "weight", "pdr", "prr")
+IGNORE = "Pass weights='ignore' to make every edge certain."
+_DIRECTIONS = {"directed": True, "undirected": False, "mutual": False}  # in Gephi's Type column
+_ANSWERS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}  # in one called Directed
+_MENTION = re.compile(r"\b(un|non|not)?[- ]?directed\b(\W*\b(?:false|no)\b|\s*[:=]\s*0\b)?")
+
+
+def read_edges(
+    sheet: Sheet,
+    read_again: Callable[[tuple[int, ...]], Sheet],
+    options: TextOptions,
+    weights: str | None,
+    named: bool,
+    directed: bool | None,
+) -> EdgeList:
+    """The edges in `sheet`. `read_again` gives it with some columns as text, and the rest are `load`'s options."""
+    if any(re.match(r"bip\b", line) for line in _remarks(sheet)):
+        raise InputError("it declares itself bipartite, so one number names two nodes. Give them names apart.")
+    source, target, others = _columns(sheet)
+    each_way = next((column for column in others if _directions(column)), None)
+    chance = _probability_column(sheet, [column for column in others if column is not each_way], weights)
+    names, (sources, targets) = _nodes(sheet, read_again, (source, target), named, options.spellings)
+    if source.name is None or not names_ends(sheet):
+        _refuse_counts(sheet, options)
+    chances = None if chance is None else probabilities(sheet, [chance])[:, 0].astype(np.float32)
+    edges = EdgeList(names, sources, targets, chances, directed)
+    if directed is not None:
+        return edges
+    ways = [] if each_way is None else _directions(each_way)
+    if not ways or None in ways:
+        usual = _usual_direction(sheet, edges, np.array([way is None for way in ways] or [True]))
+        return dataclasses.replace(edges, directed=np.array([usual if way is None else way for way in ways] or usual))
+    return dataclasses.replace(edges, directed=np.array(ways))
+
+
+def _called(columns: Iterable[Column], words: tuple[str, ...]) -> list[Column]:
+    return [column for column in columns if word(column.name or "") in words]
+
+
+def names_ends(sheet: Sheet) -> bool:
+    """Whether the header has words for a source and a target."""
+    return bool(_called(sheet.columns, SOURCE_WORDS) and _called(sheet.columns, TARGET_WORDS))
+
+
+def texts(column: Column) -> list[str]:
+    if column.levels is None:
+        return ["" if np.isnan(value) else f"{value:.17g}" for value in column.values]
+    return ["" if code < 0 else column.levels[code] for code in column.values]
+
+
+def probabilities(sheet: Sheet, columns: list[Column]) -> np.ndarray:
+    values = sheet.numbers(columns)
+    if (outside := (values < 0) | (values > 1)).any():
+        where = sheet.where(outside.any(axis=1))
+        raise _no_probabilities(f"{where} has {values[outside][0]:.12g}, which is not a probability.")
+    return values
+
+
+def _no_probabilities(cause: str, other_fix: str = "") -> Refusal:
+    return Refusal(f"{cause} {IGNORE} {other_fix}".strip(), assume={"weights": "ignore"})
+
+
+def _columns(sheet: Sheet) -> tuple[Column, Column, list[Column]]:
+    """The source, the target and the other columns: by name where the header gives names, else in that order."""
+    columns = [column for column in sheet.columns[int(sheet.has_row_names()) :] if column.levels != ("{}",)]
+    if names_ends(sheet):
+        sources, targets = _called(sheet.columns, SOURCE_WORDS), _called(sheet.columns, TARGET_WORDS)
+        ends = [min(sources, key=_rank(SOURCE_WORDS)), min(targets, key=_rank(TARGET_WORDS))]
+    elif len(columns) < 2:
+        raise InputError("an edge list has `src dst` or `src dst p` on each line, not one cell.")
+    else:
+        chances = _called(columns, PROBABILITY_WORDS)[: len(columns) - 2]
+        ends = [column for column in columns if column not in chances]
+    return ends[0], ends[1], [column for column in columns if column not in ends[:2]]
+
+
+def _rank(words: tuple[str, ...]) -> Callable[[Column], int]:
+    """Orders columns so that `source` and `target` come before `start` and `end`, which may be times."""
+    return lambda column: words.index(word(column.name or ""))
+
+
+def _directions(column: Column) -> list[bool | None]:
+    """Whether each edge is directed, or None where its cell is blank. The list is empty for any other column."""
+    is_called = word(column.name or "") in ("directed", "isdirected")
+    meanings = _DIRECTIONS | _ANSWERS if is_called else _DIRECTIONS
+    words = {text: word(text) for text in (set(texts(column)) if is_called else column.levels or ()) if word(text)}
+    if not words or not set(words.values()) <= meanings.keys():
+        return []
+    return [meanings.get(words.get(text, "")) for text in texts(column)]
+
+
+def _is_all_ones(column: Column) -> bool:
+    """Whether the column is the weight that programs write for a graph that has none."""
+    return column.levels is None and bool((column.values == 1).all())
+
+
+def _probability_column(sheet: Sheet, others: list[Column], weights: str | None) -> Column | None:
+    if weights is not None:
+        return None if weights == "ignore" else sheet.find(weights)
+    others = [column for column in others if not column.missing.all()]
+    called = _called(others, PROBABILITY_WORDS)
+    if len(called) == 1:
+        return None if word(called[0].name or "") == "weight" and _is_all_ones(called[0]) else called[0]
+    if names_ends(sheet):  # then words and ids beside the nodes are plainly no probabilities
+        numeric = [column for column in others if column.levels is None or sheet.is_mostly_numbers(column)]
+        others = [column for column in numeric if word(column.name or "") != "id"]
+    if not others or (not called and all(map(_is_all_ones, others))):
+        return None
+    has_header = others[0].name is not None and (names_ends(sheet) or not sheet.comments[-1].startswith(("#", "%")))
+    if len(others) == 1 and not has_header and (others[0].levels is None or sheet.is_mostly_numbers(others[0])):
+        return others[0]
+    raise _no_probabilities(
+        f"beside the two nodes it has {' and '.join(map(str, others[:5]))}.",
+        f"Or name the column of probabilities, as in weights={str(others[0].handle)!r}.",
+    )
+
+
+def _nodes(
+    sheet: Sheet, read_again: Callable[..., Sheet], ends: tuple[Column, Column], named: bool, spellings: str | None
+) -> tuple[list[Any], np.ndarray]:
+    """The nodes, which are whole numbers or names, in sorted order; and the places of the sources and the targets."""
+    for end in () if named else ends:
+        if sheet.is_mostly_numbers(end):
+            error = sheet.not_a_number(end, "Pass named=True if the nodes mix names and numbers.")
+            raise Refusal(str(error), assume={"named": True})
+        if (fractional := end.values > np.floor(end.values)).any():
+            raise InputError(
+                f"{sheet.where(fractional)} has the node {end.values[fractional][0]:g}. A matrix must be square, and "
+                "nodes are whole numbers or names; named=True reads them all as names."
+            )
+    if not named and all(end.levels is None and (np.abs(end.values) < 2**53).all() for end in ends):
+        found, places = np.unique(np.concatenate([end.values for end in ends]).astype(np.int64), return_inverse=True)
+        return found.tolist(), places.astype(np.int32).reshape(2, -1)
+    if any(end.levels is None for end in ends):
+        sheet = read_again(tuple(end.position for end in ends))
+    code: dict[str, int] = {}
+    codes = np.array([code.setdefault(text, len(code)) for end in ends for text in texts(sheet.columns[end.position])])
+    if "" in code:
+        raise InputError(f"{sheet.where((codes == code['']).reshape(2, -1).any(axis=0))} lacks a node.")
+    column = Column.of_texts(0, "nodes", codes, list(code)).with_one_spelling(spellings)
+    return list(column.levels or ()), column.values.reshape(2, -1)
+
+
+def _refuse_counts(sheet: Sheet, options: TextOptions) -> None:
+    """Refuse a first row that could as well give the numbers of nodes and edges."""
+    columns = sheet.columns
+    if options.header is not None or options.skip is not None or sheet.lines is None or len(sheet) < 3:
+        return
+    if len(columns) > 3 or any(column.levels is not None for column in columns[:2]):
+        return
+    first = [float(column.values[0]) for column in columns if column.levels is None]
+    rest = np.concatenate([column.values[1:] for column in columns[:2]])
+    for place in (place for place, value in enumerate(first) if value == len(sheet) - 1):
+        sizes = (first[:place] + first[place + 1 :])[: 1 + (place == 2)]
+        if min(sizes) >= max(rest.max(), len(np.unique(rest))):
+            raise Refusal(
+                f"line {sheet.lines[0]} may be an edge, or may count {sizes[0]:.0f} nodes and {len(sheet) - 1} edges. "
+                f"Pass skip={sheet.lines[0]} if it is counts (and nodes= if some have no edge), or header=False if "
+                "not.",
+                assume={"skip": sheet.lines[0]},
+            )
+
+
+def _remarks(sheet: Sheet) -> list[str]:
+    return [comment.casefold().lstrip("#%/ \t\"'") for comment in sheet.comments]
+
+
+def _usual_direction(sheet: Sheet, edges: EdgeList, rows: np.ndarray) -> bool:
+    """Whether the edges in the mask `rows` are directed: as a line above them begins by saying, or by their form."""
+    declared, mentioned = set[bool](), set[bool]()
+    for line in _remarks(sheet):
+        if konect := re.match(r"(sym|asym)\b", line):
+            declared.add(konect[1] == "asym")
+        for found in _MENTION.finditer(line):
+            (mentioned if found.start() else declared).add(bool(found[1]) == bool(found[2]))
+    ways, cause = declared or mentioned | {edges.chances is not None}, "its first lines leave in doubt whether"
+    if not declared and edges.chances is None:
+        mutual, pairs = _count_mutual(edges, rows)
+        if mutual == pairs:
+            return False  # Both readings give the same graph.
+        if mutual:  # A directed graph looks like this, and so does an undirected one with some edges repeated.
+            ways = mentioned or {True, False}
+            cause = f"it lists {mutual:,} of its {pairs:,} pairs both ways, which leaves in doubt whether"
+    if len(ways) > 1:
+        raise Refusal(f"{cause} it is directed. Pass directed=True or directed=False.", assume={"directed": True})
+    return ways.pop()
+
+
+def _count_mutual(edges: EdgeList, rows: np.ndarray) -> tuple[int, int]:
+    """How many pairs of different nodes the `rows` list both ways, and how many they list at all."""
+    rows = rows & (edges.sources != edges.targets)
+    sources, targets = edges.sources[rows].astype(np.int64), edges.targets[rows].astype(np.int64)
+    pairs = np.minimum(sources, targets) * len(edges.names) + np.maximum(sources, targets)
+    arcs = np.sort(2 * pairs + (sources < targets))
+    is_new_pair = np.diff(arcs // 2, prepend=-1) > 0
+    return int((np.diff(arcs, prepend=-1) > 0).sum() - is_new_pair.sum()), int(is_new_pair.sum())

@@ -1,0 +1,1 @@
+"""`Live`: a learner driven one round at a time from ordinary Python."""

@@ -1,0 +1,5 @@
+"""Migrations of the graph learners' states."""
+
+from typing import Any
+
+LATER: list[Any] = []

@@ -1,0 +1,1 @@
+"""`Abstention`: predict on a row of data, or abstain at a cost."""

@@ -1,0 +1,167 @@
+"""Who is awake in each round, and which region that is."""
+
+import dataclasses
+from collections.abc import Mapping, Set
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sleepjax.compiler.primitives import SMALL
+from sleepjax.errors import InputError, check_count, check_numbers
+from sleepjax.protocol.arrays import arms, pack, take, unpack
+from sleepjax.protocol.axes import Settings
+from sleepjax.protocol.problem import RoundKeys
+from sleepjax.protocol.pytrees import pytree, static
+from sleepjax.protocol.randomness import coins, uniform
+
+MAX_LISTED_ARMS = 12  # independent availability has 2^K awake sets
+
+
+def listed_regions(num_arms: int) -> int | None:
+    """How many awake sets there are where any may come up, if they are few enough to list."""
+    return 2**num_arms if num_arms <= MAX_LISTED_ARMS else None
+
+
+def region_of(awake: Array) -> Array | None:
+    """Such a set's number: its flags read as a binary number, arm 0 lowest."""
+    return None if len(awake) > MAX_LISTED_ARMS else jnp.where(awake, 1 << arms(len(awake)), 0).sum(dtype=jnp.int32)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class AwakeSets(Settings):
+    """One of these awake sets is drawn each round. Set number k is region k.
+
+    Args:
+        sets: lists of arms, or a boolean matrix with a row for each set.
+        probabilities: one for each set, summing to 1. They are equal by default.
+    """
+
+    sets: Any
+    probabilities: Any = None
+
+    def check(self) -> None:
+        # A set has no order to number the regions by, and a dict's values would be ignored.
+        ordered = hasattr(self.sets, "__len__") and not isinstance(self.sets, Mapping | Set)
+        if not ordered or not len(self.sets) or not all(np.iterable(one) for one in self.sets):
+            raise InputError(f"AwakeSets takes a list of sets of arms, not {self.sets!r:.80}.")
+        if self.probabilities is not None:
+            chances = check_numbers("The awake sets' probabilities", self.probabilities, 0, 1, ndim=1)
+            if len(chances) != len(self.sets):
+                raise InputError(f"There are {len(self.sets)} awake sets but {len(chances)} probabilities.")
+            if abs(chances.sum() - 1) > 1e-5:
+                raise InputError(f"The awake sets' probabilities must sum to 1, but sum to {chances.sum():g}.")
+
+    def masks(self, num_arms: int) -> np.ndarray:
+        """A boolean row for each set."""
+        for number, one in enumerate(self.sets):
+            if any(map(np.iterable, one)):
+                raise InputError(f"The arms of awake set {number} must be numbers, not {one!r:.80}.")
+        rows = [np.asarray(list(one)) for one in self.sets]
+        zeros_and_ones = all(len(row) == num_arms and np.isin(row, (0, 1)).all() for row in rows)
+        # Two arms allow [0, 1] to be a list of arms; no other rows of 0 and 1 could be distinct sets.
+        both_arms = len(rows) == 1 and rows[0].dtype != bool and sorted(rows[0].tolist()) == list(range(num_arms))
+        masks = np.zeros((len(rows), num_arms), bool)
+        for number, row in enumerate(rows):
+            if row.dtype == bool or (zeros_and_ones and not both_arms):
+                if len(row) != num_arms:
+                    raise InputError(f"Awake set {number} has {len(row)} flags, but there are {num_arms} arms.")
+                masks[number] = row
+            else:
+                members = [check_count(f"An arm of awake set {number}", arm, 0, num_arms - 1) for arm in row]
+                if len(set(members)) < len(members):
+                    raise InputError(f"Awake set {number} names an arm twice: {members}. For a mask, use booleans.")
+                masks[number, members] = True
+        if len(np.unique(masks, axis=0)) < len(masks):
+            raise InputError("The awake sets must be distinct, since a learner could not tell two equal ones apart.")
+        return masks
+
+
+@pytree
+class Everyone:
+    num_arms: int = static()
+    num_regions = 1
+
+    def draw(self, keys: RoundKeys) -> None:
+        return None
+
+    def awake(self, drawn: None) -> Array:
+        return jnp.ones(self.num_arms, bool)
+
+    def region(self, drawn: None) -> Array:
+        return jnp.int32(0)
+
+
+@pytree
+class Independent:
+    """Each arm is awake by its own chance."""
+
+    chances: Any
+
+    @property
+    def num_regions(self) -> int | None:
+        return listed_regions(len(self.chances))
+
+    def draw(self, keys: RoundKeys) -> Array:
+        return coins(keys.awake, self.chances)
+
+    def awake(self, drawn: Array) -> Array:
+        return drawn
+
+    def region(self, drawn: Array) -> Array | None:
+        return region_of(drawn)
+
+
+@pytree
+class Listed:
+    """One of `masks`: drawn by the `cumulative` probabilities, or else the one that `schedule` gives the round."""
+
+    masks: Any
+    packed: Any  # the same, as bits
+    cumulative: Any = None
+    schedule: Any = None
+
+    @staticmethod
+    def of(masks: np.ndarray, cumulative: Any = None, schedule: Any = None) -> "Listed":
+        return Listed(masks, pack(masks) if masks.shape[1] <= SMALL else None, cumulative, schedule)
+
+    @property
+    def num_regions(self) -> int:
+        return len(self.masks)
+
+    def draw(self, keys: RoundKeys) -> Array:
+        if self.schedule is not None:
+            return take(self.schedule, keys.t - 1)
+        method = "compare_all" if self.num_regions <= 32 else "scan_unrolled"
+        return jnp.searchsorted(self.cumulative, uniform(keys.awake), side="right", method=method).astype(jnp.int32)
+
+    def awake(self, drawn: Array) -> Array:
+        return take(self.masks, drawn) if self.packed is None else unpack(take(self.packed, drawn), self.masks.shape[1])
+
+    def region(self, drawn: Array) -> Array:
+        return drawn
+
+
+Availability = Everyone | Independent | Listed
+
+
+def availability_of(awake: Any, num_arms: int) -> Availability:
+    """The process that an `Environment`'s `awake` describes."""
+    if awake is None:
+        return Everyone(num_arms)
+    if isinstance(awake, AwakeSets):
+        chances = np.ones(len(awake.sets)) if awake.probabilities is None else awake.probabilities
+        cumulative = np.cumsum(chances, dtype=np.float64)
+        return Listed.of(awake.masks(num_arms), cumulative=(cumulative / cumulative[-1]).astype(np.float32))
+    is_table = isinstance(awake, np.ndarray) and awake.dtype == bool and awake.ndim == 2 and awake.size
+    values = awake if is_table else check_numbers("awake", awake, 0, 1, ndim=(0, 1, 2))
+    if values.ndim and values.shape[-1] != num_arms:
+        raise InputError(f"awake has shape {values.shape}, but the losses have {num_arms} arms.")
+    if values.ndim < 2:
+        return Everyone(num_arms) if (values == 1).all() else Independent(np.full(num_arms, values, np.float32))
+    if not is_table and not np.isin(values, (0, 1)).all():
+        raise InputError("A table for awake must be boolean, with a row for each round.")
+    packed = np.ascontiguousarray(np.packbits(values.astype(bool, copy=False), axis=1))
+    _, first, schedule = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
+    return Listed.of(values[first].astype(bool), schedule=schedule.astype(np.int32))

@@ -1,0 +1,1 @@
+"""`Environment`: losses, a feedback graph and availability, combined freely."""

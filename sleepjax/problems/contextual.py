@@ -1,0 +1,237 @@
+"""Problems with features: a data set as a bandit, and synthetic linear losses."""
+
+import dataclasses
+import weakref
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sleepjax.compiler.primitives import materialize
+from sleepjax.errors import InputError, check_choice, check_count, check_numbers, unknown_name
+from sleepjax.io.datasets.dataset import Dataset, only_counts
+from sleepjax.io.datasets.row_labels import by_rows_of
+from sleepjax.problems.bandit.environment import Environment
+from sleepjax.problems.bandit.losses import CoinFlips, Table, WithContext
+from sleepjax.problems.bandit.referee import BanditInstance
+from sleepjax.problems.base import Drawable
+from sleepjax.problems.labels import aligned, arm_names_of
+from sleepjax.problems.rows import ORDERS, Place, check_one_pass, pass_length
+from sleepjax.protocol.arrays import arms, take
+from sleepjax.protocol.pytrees import pytree, static
+from sleepjax.protocol.randomness import normal
+
+MAX_WEIGHTS = 10**8  # of `Linear`
+_features: weakref.WeakValueDictionary[Any, np.ndarray] = weakref.WeakValueDictionary()
+
+
+@pytree
+class Linear(CoinFlips, WithContext):
+    """Losses of 0 or 1 for an `Environment`, whose means are linear in each round's features.
+
+    The features are a random unit vector followed by a constant 1, `dim` numbers in all. In each draw, each arm's
+    weights on the former are a random vector of length 0.4, and its weight on the constant is uniform on [0.4, 0.6].
+    Regret is against the awake arm with the lowest mean for the round's features.
+
+    >>> Linear(num_arms=3, dim=5).draw(np.random.default_rng(0)).weights.shape
+    (3, 5)
+    """
+
+    num_arms: int = static()
+    dim: int = static()
+    weights: Any = dataclasses.field(default=None, init=False, repr=False)
+    best_in_words = "the best awake arm by its mean for the round's features"
+
+    def check(self) -> None:
+        vars(self).update(num_arms=check_count("num_arms", self.num_arms), dim=check_count("dim", self.dim, low=2))
+        check_count("Linear's num_arms x dim", self.num_arms * self.dim, high=MAX_WEIGHTS)
+
+    @property
+    def feature_shape(self) -> tuple[int]:
+        return (self.dim,)
+
+    def draw(self, rng: np.random.Generator) -> "Linear":
+        slopes, drawn = rng.standard_normal((self.num_arms, self.dim - 1)), dataclasses.replace(self)
+        slopes *= 0.4 / np.linalg.norm(slopes, axis=1, keepdims=True)
+        vars(drawn)["weights"] = np.c_[slopes, rng.uniform(0.4, 0.6, self.num_arms)].astype(np.float32)
+        return drawn
+
+    def start(self, key: Array) -> Array:
+        return jnp.zeros(self.dim, jnp.float32)
+
+    def advance(self, state: Array, key: Array, t: Array) -> Array:
+        direction = materialize(normal(key, arms(self.dim - 1)))
+        return jnp.append(direction / jnp.linalg.norm(direction), 1)
+
+    def features_in(self, state: Array, t: Array) -> Array:
+        return state
+
+    def expected(self, state: Array, t: Array, region: Array | None) -> Array:
+        return materialize((self.weights * state[None]).sum(1))
+
+
+@pytree
+class DataRows(WithContext):
+    """A data set's rows as rounds. Their losses are those of a `table`, or else 1 for all arms but the `labels`."""
+
+    features: Any
+    labels: Any
+    table: Any
+    num_arms: int = static()
+    order: str = static()
+    binary: bool = static(default=True)
+    bounded: bool = static(default=True)
+    has_gaps: bool = static(default=False)
+    best_in_words = "each row's best awake arm"
+
+    @property
+    def feature_shape(self) -> tuple[int, ...]:
+        return self.features.shape[1:]
+
+    @property
+    def length(self) -> int | None:
+        return pass_length(self.order, len(self.features))
+
+    def check_horizon(self, horizon: int) -> None:
+        check_one_pass(self.order, len(self.features), horizon)
+
+    def start(self, key: Array) -> Place:
+        return Place.first(self.order, len(self.features))
+
+    def advance(self, state: Place, key: Array, t: Array) -> Place:
+        return state.next(self.order, len(self.features), key, t)
+
+    def features_in(self, state: Place, t: Array) -> Array:
+        return take(self.features, state.row)
+
+    def expected(self, state: Place, t: Array, region: Array | None) -> Array:
+        return (
+            take(self.table, state.row) if self.labels is None else arms(self.num_arms) != take(self.labels, state.row)
+        )
+
+    def present_in(self, state: Place, t: Array) -> Array:
+        return ~jnp.isnan(take(self.table, state.row))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Contextual(Drawable):
+    """A data set as a bandit: each round shows a row's features, standardised and followed by a constant 1.
+
+    Regret is against each row's best awake arm, so on classes that never sleep it is the number of mistakes.
+
+    Args:
+        data: from `sj.load_dataset` or `sj.Dataset`.
+        losses: by default the arms are the classes, with a loss of 1 for a wrong one. Or the names of columns, the
+            label's included, which are then no longer features. Or a rows x arms table. A gap is a sleeping arm.
+            A DataFrame's rows are matched by its index, and a feature that is one of its columns is left out.
+        graph, awake, delay: as for `Environment`.
+        prices: added to each arm's loss, whatever the row. A Series is matched by the arms' names.
+        order: "shuffled" for one pass in each seed's own order, "given" for one in the data's order, or "resampled" to
+            draw rows with replacement, for any horizon. A learner may then learn rows by heart.
+
+    >>> list(Contextual(Dataset([0.1, 0.9, 0.5], ["a", "b", "a"])).arm_names)
+    ['a', 'b']
+    """
+
+    data: Dataset
+    losses: Any = None
+    graph: Any = None
+    awake: Any = None
+    _: dataclasses.KW_ONLY
+    prices: Any = None
+    order: str = "shuffled"
+    delay: int = 0
+
+    def check(self) -> None:
+        if not isinstance(self.data, Dataset):
+            raise InputError(f"data must come from sj.load_dataset or sj.Dataset, not be {self.data!r:.60}.")
+        check_choice("order", self.order, ORDERS)
+        if np.ndim(self.awake) == 2 and self.order != "given":
+            raise InputError('A table for awake goes by rounds, so it needs order="given". Or put gaps in the losses.')
+        self.make_instance(np.zeros(2, np.uint32), 0, analyse=False)
+
+    @property
+    def arm_names(self) -> Sequence[Any] | None:
+        return self._environment.arm_names
+
+    def make_instance(self, key: np.ndarray, index: int, analyse: bool) -> BanditInstance:
+        return self._environment.make_instance(key, index, analyse)
+
+    @cached_property
+    def _environment(self) -> Environment:
+        table, names, columns = self._loss_table()
+        size = len(names or ()) if table is None else table.shape[1]
+        if self.losses is not None and self.data.unlabelled and self.data.label_name in (names or ()):
+            raise InputError(
+                f"The rows in which {self.data.label_name!r} is empty were dropped, since it was read as the label, "
+                "but here a gap is a sleeping arm. Choose another label=, or load frame.fillna(0) and give "
+                "losses=frame[columns]."
+            )
+        features = _standardised(self.data, tuple(columns))
+        if self.prices is not None:
+            prices = check_numbers("prices", aligned("prices", self.prices, names), ndim=1)
+            if len(prices) != size:
+                raise InputError(f"There are {len(prices)} prices, but {size} arms.")
+            table = prices + (self.data.targets[:, None] != np.arange(size) if table is None else table)
+        if table is None:
+            rows = DataRows(features, self.data.targets, None, size, self.order)
+        else:
+            given = Table(table)
+            rows = DataRows(features, None, given.losses, size, self.order, given.binary, given.bounded, given.has_gaps)
+        vars(rows)["_names"] = names
+        # A table for awake that only numbers its rows goes by rounds, and need not be as long as the data.
+        by_label = np.ndim(self.awake) == 2 and (len(self.awake) == len(self.data) or _labels_rows(self.awake))
+        awake = by_rows_of(self.data, "awake", self.awake) if by_label else self.awake
+        return Environment(rows, self.graph, awake, comparator="mean", delay=self.delay)
+
+    def _loss_table(self) -> tuple[np.ndarray | None, Sequence[Any] | None, list[int]]:
+        """The losses, unless the labels give them; the arms' names; and the features' columns that they come from."""
+        data, losses = self.data, [self.losses] if isinstance(self.losses, str) else self.losses
+        if losses is None:
+            if data.classes is None:
+                raise InputError("The labels are numbers to regress on, not classes. Give the arms' losses=.")
+            return None, tuple(data.classes.tolist()), []
+        if np.ndim(losses) == 1 and all(isinstance(name, str) for name in losses):
+            if len(set(losses)) < len(losses):
+                raise InputError(f"losses names a column twice: {losses!r:.80}.")
+            columns = [data.feature_names.index(name) for name in losses if name in data.feature_names]
+            return np.column_stack([_column(data, name) for name in losses]), tuple(losses), columns
+        table, names = Table(by_rows_of(data, "losses", losses)).losses, arm_names_of(losses)
+        if len(table) != len(data):
+            raise InputError(f"losses has {len(table):,} rows, but the data has {len(data):,}.")
+        return table, names, _copies(data, table, names or ())
+
+
+def _labels_rows(table: Any) -> bool:
+    return hasattr(table, "iloc") and not only_counts(table.index)
+
+
+def _copies(data: Dataset, table: np.ndarray, names: Sequence[Any]) -> list[int]:
+    """The features that are columns of the loss table, by name and value, and so would give the losses away."""
+    pairs = [(data.feature_names.index(name), arm) for arm, name in enumerate(names) if name in data.feature_names]
+    known = ~np.isnan(table)
+    return [
+        place for place, arm in pairs if np.allclose(data.features[:, place][known[:, arm]], table[known[:, arm], arm])
+    ]
+
+
+def _column(data: Dataset, name: str) -> np.ndarray:
+    if name in data.feature_names:
+        place = data.feature_names.index(name)
+        return data.features[:, place] if data.missing is None else data.with_gaps()[:, place]
+    if name != data.label_name:
+        raise unknown_name("column", name, [*data.feature_names, *filter(None, [data.label_name])])
+    return check_numbers(f"The column {name!r}", data.labels)
+
+
+def _standardised(data: Dataset, left_out: tuple[int, ...]) -> np.ndarray:
+    """Environments on the same data share the array, for as long as one holds it."""
+    if (features := _features.get((data, left_out))) is None:
+        raw = np.delete(data.features, left_out, axis=1)
+        varies = np.ptp(raw, axis=0) > 0
+        scaled = (raw - raw.mean(0, dtype=float)) / np.where(varies, raw.std(0, dtype=float), np.inf)
+        features = _features[data, left_out] = np.c_[scaled, np.ones(len(raw))].astype(np.float32, order="C")
+    return features

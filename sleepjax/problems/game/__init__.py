@@ -1,0 +1,1 @@
+"""`Game`: a problem of the user's own."""

@@ -1,0 +1,126 @@
+"""`Game`: a problem of the user's own, written as one joint draw of a round."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from sleepjax import graphs
+from sleepjax.errors import InputError
+from sleepjax.problems.base import Drawable
+from sleepjax.problems.game.censoring import censored_edge
+from sleepjax.problems.game.referee import GameInstance, fixed_graph, start_clock
+from sleepjax.protocol.keys import draw_rng
+from sleepjax.protocol.problem import Round
+from sleepjax.protocol.validation import holds_numbers
+
+
+class Game(Drawable):
+    """Base of your own problems. Subclass it under `@sj.pytree`, and define `round`.
+
+    Its fields are its settings, and may be swept with `sj.over`. Each method gets a random key of its own. A game goes
+    wherever an environment does: `draw(key, index)` gives the instance for `rollout`, which also takes the game itself,
+    with its fields as they are. A graph that depends on nothing but the fields is told to learners that must know it
+    beforehand.
+
+    Attributes:
+        bounded, binary: your promise that all that is lost or shown lies in [0, 1], or is 0 or 1. Every round is
+            checked against it.
+        censored: whether the graph follows from the losses, as where a winning bid reveals only winning bids. What it
+            reveals is then no fair sample, so a learner sees only its own loss, unless it has `Needs(censored=True)`.
+            If this is not declared and the graph is random, a few short runs of one draw decide.
+        delay: how many rounds late feedback arrives. As a field, it must be `sj.static`.
+        comparator: as for `Environment`. By default "mean" if rounds have means; otherwise "region", or "arm" where
+            fewer than 30 rounds fall to each of the 2^K possible awake sets.
+
+    >>> import sleepjax as sj
+    >>> @sj.pytree
+    ... class Copycat(Game):
+    ...     "The arm that was played last loses 1."
+    ...     binary = True
+    ...     def start(self, key):
+    ...         return -1
+    ...     def round(self, state, key, t):
+    ...         return Round(losses=jax.numpy.arange(2) == state)
+    ...     def react(self, state, round, action):
+    ...         return action
+    >>> 30 < float(sj.rollout(sj.Uniform(), Copycat(), 0, horizon=100).loss[-1]) < 70
+    True
+    """
+
+    bounded: Any = False
+    binary: Any = False
+    censored: Any = None
+    delay: Any = 0
+    comparator: Any = None
+
+    def round(self, state: Any, key: Array, t: Array) -> Round:
+        """Round `t`, which counts from 1."""
+        raise InputError(f"{type(self).__name__} must define round(state, key, t).")
+
+    def start(self, key: Array) -> Any:
+        """The state in round 1, for a game that has one."""
+        return None
+
+    def react(self, state: Any, round: Round, action: Array) -> Any:
+        """The next round's state, given what was played: -1 if nobody was awake.
+
+        For a random key, add a parameter `key`.
+        """
+        return state
+
+    def draw(self, *arguments: Any, **options: Any) -> Any:
+        """Override this as `draw(self, rng)`, to return on the host the game for one draw, given a NumPy generator."""
+        return self if _is_generator(arguments, options) else super().draw(*arguments, **options)
+
+    def __init_subclass__(cls) -> None:
+        """Keep `draw(key, index)`, which every environment has, beside a subclass's `draw(rng)`."""
+        if own := vars(cls).get("draw"):
+
+            @functools.wraps(own)
+            def draw(self: Game, *arguments: Any, **options: Any) -> Any:
+                return (own if _is_generator(arguments, options) else Drawable.draw)(self, *arguments, **options)
+
+            cls.draw = draw  # type: ignore[method-assign]
+
+    def check_form(self) -> None:
+        if jax.tree_util.all_leaves([self]):
+            raise InputError(f"{type(self).__name__} must be a pytree: put @sj.pytree above the class.")
+        for path, leaf in jax.tree.leaves_with_path(self):
+            if not isinstance(leaf, jax.Array) and not holds_numbers(np.asarray(leaf)):
+                name = f"{type(self).__name__}{jax.tree_util.keystr(path)}"
+                raise InputError(f"{name} is {leaf!r:.40}, not a number. Declare such a field with sj.static().")
+
+    def make_instance(self, key: np.ndarray, index: int, analyse: bool) -> GameInstance:
+        game = self.draw(draw_rng(key, index, 0))
+        if not isinstance(game, Game):
+            raise InputError(f"{type(self).__name__}.draw must return a game, not {game!r:.60}.")
+        game.check_form()
+        graph = fixed_graph(game, start_clock()) if analyse else None
+        analysis = None if graph is None else graphs.analyse(np.asarray(graph))
+        return GameInstance.of(game, analysis, lambda: self._found_censored)
+
+    def as_instance(self) -> GameInstance:
+        """The game as it stands, with nothing drawn."""
+        return GameInstance.of(self, None, lambda: _is_censored(self))
+
+    def forget_user_code(self) -> None:
+        super().forget_user_code()
+        vars(self).pop("_found_censored", None)
+
+    @functools.cached_property
+    def _found_censored(self) -> bool:
+        """Always of the same draw, so that all draws are played by one rule."""
+        return _is_censored(self.draw(draw_rng(np.zeros(2, np.uint32), 0, 0)))
+
+
+def _is_censored(game: Game) -> bool:
+    """Fields that are being traced have no values to test."""
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(game))
+    return not traced and censored_edge(game) is not None
+
+
+def _is_generator(arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    return "rng" in options or any(isinstance(argument, np.random.Generator) for argument in arguments)

@@ -1,0 +1,144 @@
+"""What the engine asks of a problem, and what a `Metric` sees of each round."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple, Protocol
+
+from jax import Array
+
+from sleepjax.errors import InputError, check_choice
+from sleepjax.protocol.learner import Feedback, Needs, Obs, Problem
+from sleepjax.protocol.pytrees import pytree
+
+
+@pytree
+class Round:
+    """One round of a `Game`, drawn as a whole, so that what is charged, shown and compared cannot disagree.
+
+    Attributes:
+        losses: what each arm would lose. Those of sleeping arms are not read.
+        means: their expected values. With them, regret is against each round's best awake mean; without, in hindsight.
+        features: the context, shown before the play: one vector, or a row for each arm.
+        awake: a boolean for each arm. By default, everyone.
+        graph: entry (i, j) says whether playing i reveals j, or with what probability. By default, bandit feedback.
+        shown: what is observed of each arm, where noise or corruption makes that differ from its loss.
+    """
+
+    losses: Any
+    means: Any = None
+    features: Any = None
+    awake: Any = None
+    graph: Any = None
+    shown: Any = None
+
+
+class RoundKeys(NamedTuple):
+    """A round's number, and its key in each random stream."""
+
+    t: Array
+    losses: Array
+    awake: Array
+    edges: Array
+    learner: Array
+    process: Array  # for the state of a loss process or a game
+
+
+class Cause(IntEnum):
+    """How a run can break the protocol. Of two in one round, the first listed is reported."""
+
+    BAD_ROUND, NOT_BOUNDED, NOT_BINARY, BLURRED, HUGE_FEATURE, BAD_GRAPH, OVERFLOW = range(7)
+    NOT_FINITE, OUT_OF_RANGE, ASLEEP = range(7, 10)
+    NO_FAIR_SAMPLE = 10
+
+
+class Charge(NamedTuple):
+    """What an action costs.
+
+    Attributes:
+        action: the action as it counts: -1 if nobody was awake.
+        regret: the round's regret, or with a comparator chosen in hindsight, its regret against each candidate.
+        expert_regret: the round's regret against each single expert that may turn out best.
+        faults: whether each of these ways to break the protocol came about.
+        region: the region in which a comparator in hindsight is chosen.
+    """
+
+    action: Array
+    loss: Array
+    regret: Array
+    expert_regret: Array
+    faults: dict[Cause, Any]
+    region: Any = None
+    abstained: Any = None
+
+
+class Referee(Protocol):
+    """Plays one instance's rounds with one kind of learner.
+
+    A *deal* is a round as it is being played, and a *memory* the few arrays that the next round needs of it. Parts of
+    a round are worked out where they are used, so the compiler drops whatever a learner does not read.
+    """
+
+    problem: Problem
+    comparator: str  # what regret is measured against, in words
+    regret_shape: tuple[int, ...]  # (regions, candidates) for a comparator chosen in hindsight, and otherwise ()
+    num_rivals: int  # the length of `Charge.expert_regret`
+
+    def start(self, keys: RoundKeys) -> Any:
+        """The memory before round 1."""
+
+    def draw_round(self, memory: Any, keys: RoundKeys) -> Any: ...
+
+    def show(self, current: Any, last: Feedback) -> Obs: ...
+
+    def charge(self, current: Any, action: Array) -> Charge: ...
+
+    def remember(self, current: Any, charge: Charge) -> Any: ...
+
+    def feedback(self, memory: Any, keys: RoundKeys, action: Array, loss: Array) -> Feedback:
+        """What playing `action` showed in the remembered round. An action of -1 shows nothing."""
+
+    def round(self, current: Any) -> Round:
+        """The whole round, for metrics."""
+
+
+class Instance(Protocol):
+    """One draw of an environment: a pytree of arrays."""
+
+    def referee(self, needs: Needs, horizon: int) -> Referee:
+        """The referee for a learner with these needs. Raises `InputError` if they cannot be met."""
+
+
+DIRECTIONS = ("min", "max")
+
+
+class Play(NamedTuple):
+    """One round as a `Metric` sees it. An action is -1 before round 1, and when nobody is awake."""
+
+    t: Array
+    action: Array
+    previous_action: Array
+    loss: Array
+    round: Round
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A variable of the result: `function(play)` summed over the rounds. Give it to `record=`.
+
+    Args:
+        function: returns a number, a boolean or an array. `play` has `t`, `action`, `previous_action` (-1 in round
+            1), `loss` and `round`, which is the whole `Round`, hidden parts included.
+        best: `"min"` if less is better, or `"max"` if more is. Tables, `compare` and `tune` follow it.
+
+    >>> switches = Metric("switches", lambda play: (play.action != play.previous_action) & (play.t > 1))
+    """
+
+    name: str
+    function: Callable[[Play], Any]
+    best: str = "min"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not callable(self.function):
+            raise InputError(f"Metric takes a name and a function, not {self.name!r:.40} and {self.function!r:.40}.")
+        check_choice("best", self.best, DIRECTIONS)
