@@ -27,8 +27,8 @@ from sleepjax.compiler.tracing import current_code
 from sleepjax.compiler.widths import Size
 from sleepjax.engine.own_code import own_code
 from sleepjax.engine.run import Run
-from sleepjax.hashing import hash_of, hash_of_lowered, is_key, without_addresses
-from sleepjax.protocol.keys import STREAM_WORDS
+from sleepjax.hashing import hash_of, without_addresses
+from sleepjax.protocol.keys import STREAM_WORDS, is_key
 from sleepjax.protocol.pytrees import flatten
 
 _STREAMS, _ROUND = [jax.ShapeDtypeStruct((), np.uint32)] * STREAM_WORDS, jax.ShapeDtypeStruct((), np.int32)
@@ -204,6 +204,18 @@ class Computation:
         always, ever = (list(computed_sizes(one_round, differs, in_loops)) for in_loops in (False, True))
         largest = (max((size for _, size in arrays), default=1) for arrays in (always, ever))
         return Size(len(always), sum(ELEMENTWISE.get(name, 1) * size for name, size in always), *largest)
+
+
+def hash_of_lowered(lowered: Any) -> str:
+    """The hash of the StableHLO that JAX has made of a function, constants included.
+
+    Since 0.12, JAX turns large constants into arguments, whose values the text does not show.
+    """
+    text, constants = lowered.as_text(), getattr(lowered._lowering, "const_args", ())
+    if "jax.const" in text and not constants:
+        raise NotImplementedError(f"sleepjax cannot find a program's constants on JAX {jax.__version__}.")
+    arrays = (jax.random.key_data(one) if is_key(one) else one for one in constants)
+    return hash_of(" ".join([text, *(hash_of(np.asarray(array)) for array in arrays)]))
 
 
 def _is_number(constant: Any) -> bool:

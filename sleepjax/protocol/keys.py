@@ -16,6 +16,10 @@ _STREAMS = len(RoundKeys._fields) - 1
 STREAM_WORDS = 2 * _STREAMS
 
 
+def is_key(array: Any) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
 def key_words(key: Any) -> Any:
     """The two 32-bit words of a whole number or a JAX key. The number n stands for `jax.random.key(n)`."""
     if np.ndim(key) == 0 and not (isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)):

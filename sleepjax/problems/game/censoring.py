@@ -16,7 +16,7 @@ from jax import Array, lax
 from jax.extend.random import define_prng_impl
 
 from sleepjax.compiler.tracing import current_code, inputs_read
-from sleepjax.hashing import hash_of_lowered
+from sleepjax.engine.traced import hash_of_lowered
 from sleepjax.problems.game.referee import draw_game_round, next_state, start_clock
 from sleepjax.protocol.keys import round_keys, streams_of
 from sleepjax.protocol.problem import Round, RoundKeys
