@@ -13,9 +13,8 @@ from sleepjax.learners.rules.beta import beta
 from sleepjax.learners.rules.branching import either, when
 from sleepjax.learners.rules.choosing import lowest, sample
 from sleepjax.learners.rules.estimates import Estimates
-from sleepjax.learners.rules.kl import bernoulli_kl, kl_lower_bound
-from sleepjax.learners.rules.leader import leader
-from sleepjax.learners.rules.tally import Tally
+from sleepjax.learners.rules.optimism import bernoulli_kl, kl_lower_bound
+from sleepjax.learners.rules.tally import Tally, leader
 from sleepjax.learners.rules.weights import distribution, importance_weighted, mixed, seen_chances
 from sleepjax.protocol.arrays import add_at, put, take
 from sleepjax.protocol.randomness import bernoulli, normal, uniform

@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import sleepjax as sj
-from sleepjax.learners.rules.kl import bernoulli_kl, kl_lower_bound
+from sleepjax.learners.rules.optimism import bernoulli_kl, kl_lower_bound
 from tests.learners.dense_loops import assert_fair, follow, minimisers, observe, play, ucb1
 
 T, K = 300, 6

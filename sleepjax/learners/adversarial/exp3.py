@@ -2,8 +2,8 @@
 
 from jax import Array
 
-from sleepjax.learners.rules.bandit_weights import BanditWeights
-from sleepjax.learners.rules.rates import check_rate, horizon_rate
+from sleepjax.learners.rules.cached_weights import BanditWeights
+from sleepjax.learners.rules.weights import check_rate, horizon_rate
 from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform

@@ -9,7 +9,7 @@ from jax import Array
 from sleepjax.learners.adversarial.side_observations import ToldTheGraph
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.estimates import Estimates
-from sleepjax.learners.rules.rates import check_rate
+from sleepjax.learners.rules.weights import check_rate
 from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from sleepjax.learners.adversarial.side_observations import ToldTheGraph
+from sleepjax.learners.rules.cached_weights import KeptEstimates, graph_estimates
 from sleepjax.learners.rules.estimates import Estimates
-from sleepjax.learners.rules.kept_estimates import KeptEstimates, graph_estimates
-from sleepjax.learners.rules.rates import check_rate, horizon_rate
+from sleepjax.learners.rules.weights import check_rate, horizon_rate
 from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 

@@ -7,8 +7,7 @@ from jax import Array
 
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.estimates import Estimates
-from sleepjax.learners.rules.rates import check_rate, horizon_rate
-from sleepjax.learners.rules.weights import relative_weights
+from sleepjax.learners.rules.weights import check_rate, horizon_rate, relative_weights
 from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform

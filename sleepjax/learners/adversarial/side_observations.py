@@ -6,8 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sleepjax.errors import check_choice
-from sleepjax.learners.rules.missed_losses import make_up, no_misses
-from sleepjax.learners.rules.weights import importance_weighted, seen_chances
+from sleepjax.learners.rules.weights import importance_weighted, make_up, no_misses, seen_chances
 from sleepjax.protocol.learner import Feedback, Learner, Problem
 from sleepjax.protocol.pytrees import pytree, static
 

@@ -9,9 +9,15 @@ from jax import Array
 
 from sleepjax.errors import check_choice
 from sleepjax.learners.rules.choosing import sample
-from sleepjax.learners.rules.missed_losses import no_misses, own_loss
-from sleepjax.learners.rules.rates import check_rate, horizon_rate
-from sleepjax.learners.rules.weights import distribution, importance_weighted, relative_weights
+from sleepjax.learners.rules.weights import (
+    check_rate,
+    distribution,
+    horizon_rate,
+    importance_weighted,
+    no_misses,
+    own_loss,
+    relative_weights,
+)
 from sleepjax.protocol.arrays import row_mask, take
 from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree, static

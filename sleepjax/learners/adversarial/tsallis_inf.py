@@ -9,8 +9,7 @@ from jax import Array
 from sleepjax.errors import check_choice
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.estimates import Estimates
-from sleepjax.learners.rules.missed_losses import no_misses, own_loss
-from sleepjax.learners.rules.weights import importance_weighted
+from sleepjax.learners.rules.weights import importance_weighted, no_misses, own_loss
 from sleepjax.protocol.arrays import row_mask, take
 from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree, static

@@ -1,7 +1,11 @@
-"""What the learners that play the lowest confidence bound have in common."""
+"""Optimism: the base of the UCB learners, and the confidence bound that the KL divergence gives."""
 
+from typing import Any
+
+import jax.numpy as jnp
 from jax import Array
 
+from sleepjax.compiler.primitives import materialize
 from sleepjax.errors import check_numbers
 from sleepjax.learners.rules.choosing import lowest
 from sleepjax.learners.rules.tally import Tally
@@ -22,3 +26,44 @@ class Optimistic(Learner):
     def choose(self, tally: Tally, obs: Obs) -> Array:
         """The awake arm with the lowest bound."""
         return lowest(tally.lower_bound(self.beta, obs.t), uniform(obs.key), obs.awake)
+
+
+_HALLEY_STEPS = 2
+_TINY = 1e-30
+
+
+def bernoulli_kl(p: Any, q: Any) -> Array:
+    """p ln(p / q) + (1 - p) ln((1 - p) / (1 - q)) for p and q in [0, 1], with 0 ln 0 = 0.
+
+    It is never NaN or negative, and is infinite where q is 0 or 1 and p differs from it.
+
+    >>> [round(float(bernoulli_kl(p, q)), 4) for p, q in [(0.0, 0.5), (1.0, 1.0), (0.5, 0.0)]]
+    [0.6931, 0.0, inf]
+    """
+    p, q = jnp.asarray(p, jnp.float32), jnp.asarray(q, jnp.float32)
+    return jnp.maximum(_term(p, q, p - q) + _term(1 - p, 1 - q, q - p), 0)
+
+
+def _term(p: Array, q: Array, difference: Array) -> Array:
+    """p ln(p / q), from the difference p - q so that no digits are lost where the two are close."""
+    size = jnp.log1p(jnp.abs(difference) / jnp.minimum(p, q))
+    return jnp.where(p > 0, p * jnp.where(difference < 0, -size, size), 0)
+
+
+def kl_lower_bound(mean: Array, radius: Array) -> Array:
+    """The lowest q with `bernoulli_kl(mean, q) <= radius`, to float32 precision.
+
+    The divergence is convex in ln q. Halley's method, which triples the correct digits in a step, starts from a
+    closed form that is right to first order for small and for large radii.
+
+    >>> round(float(kl_lower_bound(jnp.float32(0.5), bernoulli_kl(0.5, 0.2))), 5)
+    0.2
+    """
+    ratio = radius / jnp.maximum(mean, _TINY)
+    q = mean * jnp.exp(-ratio - jnp.sqrt((1 - mean) * jnp.minimum(2 * ratio, 1)))
+    for _ in range(_HALLEY_STEPS):
+        q = materialize(q)
+        excess, gap = bernoulli_kl(mean, q) - radius, mean - q
+        step = excess * gap * (1 - q) / jnp.maximum(gap**2 - excess * q * (1 - mean) / 2, gap**2 / 2)
+        q = jnp.where(jnp.isfinite(step), jnp.minimum(q * jnp.exp(step), mean), q)  # not finite if q is 0 or the mean
+    return materialize(q)

@@ -1,12 +1,15 @@
-"""Counts and mean losses, and the lower confidence bound that the optimistic learners share."""
+"""Each arm's count and mean loss, with the UCB index and the empirical leader that follow from them."""
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sleepjax.protocol.arrays import add_at
-from sleepjax.protocol.learner import Feedback
+from sleepjax.compiler.primitives import materialize
+from sleepjax.learners.rules.choosing import lowest
+from sleepjax.protocol.arrays import add_at, put, take
+from sleepjax.protocol.learner import Feedback, Problem
 from sleepjax.protocol.sums import Sum
 
 
@@ -53,3 +56,59 @@ class Tally(NamedTuple):
 
     def lower_bound(self, beta: Any, t: Array) -> Array:
         return lower_bound(self.total.value, self.count, beta, t)
+
+
+class KeptTally(NamedTuple):
+    """A `Tally` whose lower bounds take no root or division for each arm."""
+
+    count: Array  # type: ignore[assignment]
+    total: Sum
+    centres: Array  # the bound at a radius of 0
+    roots: Array  # 1 / sqrt(count)
+
+    @staticmethod
+    def of(tally: Tally) -> "KeptTally":
+        roots = 1 / jnp.sqrt(jnp.maximum(tally.count, 1).astype(jnp.float32))
+        return KeptTally(*tally, tally.lower_bound(0.0, jnp.int32(1)), roots)
+
+    @property
+    def mean(self) -> Array:
+        return Tally(self.count, self.total).mean
+
+    def add(self, seen: Array, losses: Array) -> "KeptTally":
+        return KeptTally.of(Tally(self.count, self.total).add(seen, losses))
+
+    def add_at(self, index: Array, seen: Array, losses: Array) -> "KeptTally":
+        arm = materialize(take(self, index).add(seen, losses))
+        return jax.tree.map(lambda array, entry: put(array, index, entry), self, arm)
+
+    def observe(self, last: Feedback) -> "KeptTally":
+        return Tally.observe(self, last)  # type: ignore[arg-type, return-value]
+
+    def lower_bound(self, beta: Any, t: Array) -> Array:
+        return self.centres - jnp.sqrt(beta * jnp.log(t.astype(jnp.float32))) * self.roots
+
+
+def graph_tally(problem: Problem, count: int = 0) -> Any:
+    """`Tally.start` for a learner that compares every arm's bound in each round, in the form that is fastest."""
+    tally = Tally.start(problem.num_arms, problem.binary, count)
+    return tally if problem.max_edges is None or problem.own_only else KeptTally.of(tally)
+
+
+_FAR = float(jnp.finfo(jnp.float32).max)
+
+
+def leader(tally: Tally, chance: Array, allowed: Array, unseen_first: bool = False) -> Array:
+    """The allowed arm with the lowest mean, ties being broken by `chance`. Arms never seen rank last, or first."""
+    return lowest(_means(tally, unseen_first), chance, allowed)
+
+
+def leader_chances(tally: Tally, allowed: Array) -> Array:
+    """The chance that `leader` gives each arm."""
+    means = _means(tally, False)
+    tied = (allowed & (means == means.min(where=allowed, initial=jnp.inf))).astype(jnp.float32)
+    return tied / jnp.maximum(tied.sum(), 1)
+
+
+def _means(tally: Tally, unseen_first: bool) -> Array:
+    return jnp.where(tally.count > 0, tally.mean, -_FAR if unseen_first else _FAR)

@@ -1,11 +1,27 @@
-"""Exponential weights, kept as cumulative loss estimates so that they neither overflow nor vanish."""
+"""Exponential weights: their learning rate, their distribution, and the importance-weighted losses that they sum."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from sleepjax.compiler.primitives import SMALL, materialize
+from sleepjax.errors import check_numbers
+from sleepjax.protocol.arrays import put, take
+from sleepjax.protocol.learner import Feedback, Problem
+
+
+def check_rate(eta: Any) -> None:
+    if eta is not None:
+        check_numbers("eta", eta, low=0, high=float(jnp.finfo(jnp.float32).max), ndim=0)
+
+
+def horizon_rate(eta: Any, problem: Problem, second_moment: Any) -> Array:
+    """`eta` if given, and otherwise the rate that minimises the regret bound ln K / eta + eta T second_moment / 2."""
+    tuned = (2 * math.log(problem.num_arms) / (problem.horizon * second_moment)) ** 0.5
+    return jnp.asarray(tuned if eta is None else eta).astype(jnp.float32)
+
 
 _SMALLEST_CHANCE = 1e-25  # keeps an estimate, and the sum of 10^9 of them, finite
 
@@ -59,3 +75,34 @@ def seen_chances(play: Array, graph: Any) -> Array:
 def importance_weighted(losses: Array, chance: Array) -> Array:
     """Losses, which are 0 where unseen, divided by the chance that they would be seen."""
     return losses / jnp.maximum(chance, _SMALLEST_CHANCE)
+
+
+def no_misses(problem: Problem) -> Array | None:
+    """For each arm, how often its loss has been missed since it was last seen; or None, if no self-loop can fail."""
+    return None if problem.self_loops == "certain" else jnp.zeros(problem.num_arms, jnp.int32)
+
+
+def make_up(misses: Array, due: Array, shown: Array, t: Array) -> tuple[Array, Array, Array]:
+    """Count round `t`, in which a loss was `due`, and was either `shown` or missed.
+
+    A loss that is shown stands also for those missed before it. Their number and itself have a mean of 1 over the
+    chance of being shown, so the estimate is unbiased although that chance is unknown. After sqrt(t) misses in a row,
+    each further one is given up, and counts as the worst loss.
+
+    Returns:
+        The new `misses`, how many rounds the loss stands for, and whether it is given up.
+
+    >>> [int(part) for part in make_up(jnp.int32(3), jnp.bool_(True), jnp.bool_(True), jnp.int32(100))]
+    [0, 4, 0]
+    """
+    given_up = due & ~shown & (misses.astype(jnp.float32) >= jnp.sqrt(t.astype(jnp.float32)))
+    repeats = jnp.where(shown, misses + 1, 0).astype(jnp.float32)
+    return jnp.where(shown, 0, misses + (due & ~given_up).astype(jnp.int32)), repeats, given_up
+
+
+def own_loss(misses: Array | None, last: Feedback) -> tuple[Array | None, Array]:
+    """The new `misses`, and what the played arm is charged for the last round."""
+    if misses is None:
+        return None, last.loss
+    count, repeats, given_up = make_up(take(misses, last.action), last.action >= 0, last.seen_own, last.t)
+    return put(misses, last.action, count), jnp.where(given_up, 1, repeats * last.loss)

@@ -2,9 +2,8 @@
 
 from jax import Array
 
-from sleepjax.learners.rules.kept_tally import graph_tally
 from sleepjax.learners.rules.optimism import Optimistic
-from sleepjax.learners.rules.tally import Tally
+from sleepjax.learners.rules.tally import Tally, graph_tally
 from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 

@@ -7,8 +7,7 @@ from jax import Array
 
 from sleepjax.errors import InputError, check_numbers
 from sleepjax.learners.rules.choosing import sample
-from sleepjax.learners.rules.leader import leader, leader_chances
-from sleepjax.learners.rules.tally import Tally
+from sleepjax.learners.rules.tally import Tally, leader, leader_chances
 from sleepjax.learners.rules.weights import importance_weighted, seen_chances
 from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree

@@ -2,8 +2,7 @@
 
 from jax import Array
 
-from sleepjax.learners.rules.leader import leader
-from sleepjax.learners.rules.tally import Tally
+from sleepjax.learners.rules.tally import Tally, leader
 from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform

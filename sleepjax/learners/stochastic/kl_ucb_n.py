@@ -7,7 +7,7 @@ from jax import Array
 
 from sleepjax.errors import InputError, check_choice, check_count
 from sleepjax.learners.rules.choosing import lowest
-from sleepjax.learners.rules.kl import kl_lower_bound
+from sleepjax.learners.rules.optimism import kl_lower_bound
 from sleepjax.learners.rules.tally import Tally
 from sleepjax.protocol.arrays import add_at, take
 from sleepjax.protocol.learner import Learner, Needs, Obs, Problem

@@ -3,9 +3,8 @@
 from jax import Array
 
 from sleepjax.compiler.primitives import SMALL
-from sleepjax.learners.rules.kept_tally import KeptTally
 from sleepjax.learners.rules.optimism import Optimistic
-from sleepjax.learners.rules.tally import Tally
+from sleepjax.learners.rules.tally import KeptTally, Tally
 from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 

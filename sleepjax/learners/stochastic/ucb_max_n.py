@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from sleepjax.learners.rules.leader import leader
 from sleepjax.learners.rules.optimism import Optimistic
-from sleepjax.learners.rules.tally import Tally
+from sleepjax.learners.rules.tally import Tally, leader
 from sleepjax.protocol.arrays import take
 from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree

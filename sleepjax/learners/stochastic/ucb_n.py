@@ -1,7 +1,6 @@
 """UCB-N: UCB1 with side observations."""
 
-from sleepjax.learners.rules.kept_tally import graph_tally
-from sleepjax.learners.rules.tally import Tally
+from sleepjax.learners.rules.tally import Tally, graph_tally
 from sleepjax.learners.stochastic.auer_n import AUERN
 from sleepjax.protocol.learner import Problem
 from sleepjax.protocol.pytrees import pytree
