@@ -2,9 +2,11 @@
 
 import difflib
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+
+Item = TypeVar("Item")
 
 
 class InputError(ValueError):
@@ -15,26 +17,44 @@ class RunError(InputError):
     """A run broke the protocol: an action asleep or out of range, a non-finite number, or a full table of regions."""
 
 
-def unknown_name(kind: str, name: object, choices: Iterable[object]) -> InputError:
-    """An error for a name that is not among `choices`, pointing at the nearest one."""
+class OtherWorkError(InputError):
+    """The file that `out=` names holds other work than this sweep's, and was left as it is."""
+
+
+def nearest_name(name: object, choices: Iterable[object]) -> str | None:
+    """The choice that `name` may be a misspelling of, ignoring case.
+
+    >>> nearest_name("Sedes", ["draws", "seeds"])
+    'seeds'
+    """
+    known = _by_lower_case(choices)
+    matches = difflib.get_close_matches(str(name).lower(), known, n=1, cutoff=0.5)
+    return known[matches[0]] if matches else None
+
+
+def _by_lower_case(choices: Iterable[object]) -> dict[str, str]:
     known: dict[str, str] = {}
     for choice in map(str, choices):
         known.setdefault(choice.lower(), choice)
-    nearest = difflib.get_close_matches(str(name).lower(), known, n=1, cutoff=0.5)
-    hint = f" Did you mean {known[nearest[0]]!r}?" if nearest else ""
-    return InputError(
-        f"Unknown {kind} {name!r}.{hint} Choose from: {first_few(list(known.values()), 30) or 'nothing'}."
-    )
+    return known
 
 
-def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
+def unknown_name(kind: str, name: object, choices: Iterable[object]) -> InputError:
+    """An error for a name that is not among `choices`, pointing at the nearest one."""
+    known = list(_by_lower_case(choices).values())
+    nearest = nearest_name(name, known)
+    hint = "" if nearest is None else f" Did you mean {nearest!r}?"
+    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {first_few(known, 30) or 'nothing'}.")
+
+
+def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
     """Refuse a `value` that is not one of `choices`."""
     choices = list(choices)
     if value not in choices:
         raise unknown_name(name, value, choices)
 
 
-def check_count(name: str, value: Any, low: int = 1, high: int | None = None) -> int:
+def check_count(name: str, value: object, low: int = 1, high: int | None = None) -> int:
     """`value` as an int, if it is a whole number in [low, high]."""
     number = np.asarray(value)
     if number.ndim or number.dtype.kind not in "iuf" or not np.isfinite(number) or number != int(number):
@@ -47,7 +67,7 @@ def check_count(name: str, value: Any, low: int = 1, high: int | None = None) ->
 
 
 def check_numbers(
-    name: str, values: Any, low: float = -np.inf, high: float = np.inf, ndim: int | tuple[int, ...] | None = None
+    name: str, values: object, low: float = -np.inf, high: float = np.inf, ndim: int | tuple[int, ...] | None = None
 ) -> np.ndarray:
     """`values` as a non-empty float array, if all are finite and within [low, high]."""
     try:
@@ -79,7 +99,7 @@ def _sweep_hint(name: str, values: np.ndarray) -> str:
     return f' To sweep a setting, write sj.over("{name.split()[-1]}", [...]).'
 
 
-def first_few(values: Sequence[Any], most: int, text: Callable[[Any], str] = str) -> str:
+def first_few(values: Sequence[Item], most: int, text: Callable[[Item], str] = str) -> str:
     """A list for a message.
 
     >>> first_few("abc", 2)

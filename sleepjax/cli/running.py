@@ -11,8 +11,7 @@ from sleepjax.cli.destinations import PNG, check_no_stray_figure, check_result_p
 from sleepjax.cli.flags import Output
 from sleepjax.cli.messages import note, say
 from sleepjax.cli.reporting import print_summary, report
-from sleepjax.engine.saving.provenance import LEFT_ALONE
-from sleepjax.errors import InputError
+from sleepjax.errors import InputError, OtherWorkError
 from sleepjax.experiments.experiment import Experiment
 from sleepjax.machine import device_name
 
@@ -62,9 +61,8 @@ def run_at_free_name(experiment: Experiment, first: Path, kinds: Sequence[str]) 
         try:
             result = experiment.run(out=path)
             break
-        except InputError as error:
-            if LEFT_ALONE not in str(error):
-                raise
+        except OtherWorkError:
+            continue
     if path != first:
         note(f"The name {first} belongs to other work, which was kept. This result is {path}.")
     return result, path

@@ -9,7 +9,7 @@ import jax
 import psutil
 
 import sleepjax as sj
-from sleepjax.engine.saving import journal, storage
+from sleepjax.engine.saving import resume, storage
 from sleepjax.engine.sweeps import hosts
 from sleepjax.engine.sweeps.program import Program
 from tests.engine.helpers import Fixed
@@ -44,12 +44,12 @@ def start(cache, devices=1):
 
 def watch(folder, pause):
     """Work in small chunks, `pause` seconds apart, and log each chunk as it is "run" and "saved"."""
-    note, save, write, noted = journal.Journal.note, journal.Journal.save, storage.write_netcdf, []
+    note, save, write, noted = resume.Journal.note, resume.Journal.save, storage.write_netcdf, []
 
     def logged_note(self, tile, progress):
         note(self, tile, progress)
-        noted.append(f"{journal.name_of(tile)} {progress.t}")
-        log(folder, f"run {journal.name_of(tile)} {progress.t}")
+        noted.append(f"{resume.name_of(tile)} {progress.t}")
+        log(folder, f"run {resume.name_of(tile)} {progress.t}")
         time.sleep(pause)
 
     def logged_save(self, only_if_due=False):
@@ -64,14 +64,14 @@ def watch(folder, pause):
         log(folder, "writing")
         write(dataset, path)
 
-    journal.Journal.note, journal.Journal.save, storage.write_netcdf = logged_note, logged_save, logged_write
+    resume.Journal.note, resume.Journal.save, storage.write_netcdf = logged_note, logged_save, logged_write
     Program.next_stop = lambda _, t, times: min(t + CHUNK, int(times[-1]))
 
 
 def resumable(folder, cache, pause, save_seconds):
     start(cache)
     watch(folder, pause)
-    journal.SAVE_SECONDS, journal._SAVING_SHARE = save_seconds, 1
+    resume.SAVE_SECONDS, resume._SAVING_SHARE = save_seconds, 1
     sweep(out=folder / "result.nc")
 
 

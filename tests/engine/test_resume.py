@@ -11,9 +11,10 @@ import pytest
 import xarray as xr
 
 import sleepjax as sj
-from sleepjax.engine.saving import journal, storage
+from sleepjax.engine.saving import resume, storage
 from sleepjax.engine.sweeps.program import Program
 from sleepjax.engine.sweeps.sweep import Budget
+from sleepjax.errors import OtherWorkError
 from tests.engine.helpers import ENV, MEANS, SMALL, Fixed, assert_same_numbers
 
 ROUNDS = 3 * 60  # three tiles
@@ -131,7 +132,7 @@ def test_damaged_saved_work_is_done_again(pattern, redone, damage, unbroken, met
 )
 def test_a_failed_write_loses_nothing_that_was_saved(limit, seconds, name, unbroken, meter, out, monkeypatch):
     meter.stop_after(70, out=out)
-    monkeypatch.setattr(journal, "SAVE_SECONDS", seconds)
+    monkeypatch.setattr(resume, "SAVE_SECONDS", seconds)
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, before[1]))
     try:
@@ -178,7 +179,7 @@ def test_other_work_is_neither_mixed_nor_overwritten(first, second, words, meter
     for finished in (False, True):
         simulate(out=out, **first) if finished else meter.stop_after(100, out=out, **first)
         before = contents(out.parent)
-        with pytest.raises(sj.InputError, match=words):
+        with pytest.raises(OtherWorkError, match=words):
             simulate(out=out, **second)
         assert contents(out.parent) == before
 
@@ -193,7 +194,7 @@ def test_a_finished_result_is_compared_in_every_draw(out):
     runs = {"draws": 100, "seeds": 1, "out": out}
     first = simulate(env=differing_in(98), **runs)
     xr.testing.assert_identical(simulate(env=differing_in(98), **runs), first)
-    with pytest.raises(sj.InputError, match="other data in some of its draws"):
+    with pytest.raises(OtherWorkError, match="other data in some of its draws"):
         simulate(env=differing_in(99), **runs)
 
 
@@ -260,7 +261,7 @@ def test_a_file_that_is_not_the_whole_result_is_refused(out):
     part = sj.save(result.isel(seed=[0]), out, overwrite=True).read_bytes()
     for content, message in [(part, "only a part"), (whole[:-100], "damaged"), (b"notes", "damaged")]:
         out.write_bytes(content)
-        with pytest.raises(sj.InputError, match=f"{message}.*overwrite=True"):
+        with pytest.raises(OtherWorkError, match=f"{message}.*overwrite=True"):
             simulate(out=out)
         assert out.read_bytes() == content
 
@@ -268,7 +269,7 @@ def test_a_file_that_is_not_the_whole_result_is_refused(out):
 def test_a_file_that_appears_meanwhile_is_kept_and_so_is_the_work(unbroken, meter, out, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Program, "place", lambda *given, place=Program.place: (out.write_text("a"), place(*given))[1])
-        with pytest.raises(sj.InputError, match="left as it is"):
+        with pytest.raises(OtherWorkError, match="left as it is"):
             simulate(out=out)
     assert out.read_text() == "a"
     out.unlink()
