@@ -6,20 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from sleepjax.graphs.covering import lightest_cover
-from sleepjax.graphs.independence import heaviest_independent_set
 from sleepjax.graphs.matrices import (
     Adjacency,
     arrays_of,
     check_matrix,
-    compressed,
     count_edges,
     dense,
-    greatest,
     is_sparse,
+    max_probability,
+    to_csr,
 )
-from sleepjax.graphs.solving import MAX_ENTRIES, Deadline
-from sleepjax.graphs.structure import Limits, levels, reaches
+from sleepjax.graphs.parameters import ArmThresholds, at_least, distinct_probabilities
+from sleepjax.graphs.search import MAX_ENTRIES, Deadline, heaviest_independent_set, lightest_cover
 from sleepjax.protocol.learner import THRESHOLDS, Analysis
 
 SIMPLEX_STEPS = 2_000
@@ -55,12 +53,12 @@ def _cache_slot(size: int, *digests: bytes) -> list[Analysis]:
 
 
 def _analyse(matrix: Adjacency) -> Analysis:
-    limits, size = Limits(matrix), matrix.shape[0]
-    thresholds = choose_thresholds(levels(matrix), limits, THRESHOLDS if size <= LARGE_ARMS else 3)
+    limits, size = ArmThresholds(matrix), matrix.shape[0]
+    thresholds = choose_thresholds(distinct_probabilities(matrix), limits, THRESHOLDS if size <= LARGE_ARMS else 3)
     independence = np.zeros(len(thresholds), np.float32)
     dominating = np.zeros((len(thresholds), size), bool)
     for row, level in enumerate(thresholds):
-        edges = reaches(matrix, level)
+        edges = at_least(matrix, level)
         independence[row] = heaviest_independent_set(edges, Deadline()).value
         dominating[row, list(lightest_cover(edges[:, limits.weak_arms(level)], Deadline()).members)] = True
     independence = np.minimum.accumulate(independence[::-1])[::-1]  # a bound for fewer edges holds for more
@@ -71,14 +69,14 @@ def _analyse(matrix: Adjacency) -> Analysis:
         strong=thresholds[rows] <= limits.strong.min(),
         independence=independence[rows],
         dominating=dominating[rows],
-        cover=least_plays(matrix),
+        cover=fractional_cover(matrix),
     )
     for array in analysis:
         array.flags.writeable = False
     return analysis
 
 
-def choose_thresholds(candidates: np.ndarray, limits: Limits, most: int) -> np.ndarray:
+def choose_thresholds(candidates: np.ndarray, limits: ArmThresholds, most: int) -> np.ndarray:
     """At most `most` of the candidates: the least, the last of each class, and others spread geometrically."""
     if len(candidates) <= most:
         return candidates
@@ -94,38 +92,40 @@ def choose_thresholds(candidates: np.ndarray, limits: Limits, most: int) -> np.n
     return candidates[sorted(chosen)]
 
 
-def least_plays(matrix: Adjacency) -> np.ndarray:
+def fractional_cover(matrix: Adjacency) -> np.ndarray:
     """The plays z of least total for which z @ matrix is at least 1 at every arm that can be seen.
 
     Up to `EVEN_ARMS` arms it is the most even of several such z, so the numbering of the arms does not matter.
     Where the linear programme is too large, the plays still suffice but their total may not be the least.
     """
-    size, chances = matrix.shape[0], matrix[:, greatest(matrix, 0) > 0]
+    size, chances = matrix.shape[0], matrix[:, max_probability(matrix, 0) > 0]
     if not chances.shape[1]:
         return np.zeros(size, np.float32)
-    plays = _solve_plays(chances) if count_edges(chances) <= MAX_ENTRIES and size <= LARGE_ARMS else None
+    plays = _cover_by_simplex(chances) if count_edges(chances) <= MAX_ENTRIES and size <= LARGE_ARMS else None
     if plays is None:
-        plays = _balance_plays(chances := chances.astype(np.float32, copy=False))
+        plays = _cover_by_reweighting(chances := chances.astype(np.float32, copy=False))
     elif size <= EVEN_ARMS:
-        plays = _even_out(plays, dense(chances))
+        plays = _most_even_cover(plays, dense(chances))
     seen = plays @ chances if is_sparse(chances) else np.einsum("i,ij->j", plays, chances)  # no copy in float64
     return (plays / seen.min()).astype(np.float32)
 
 
-def _solve_plays(chances: Adjacency) -> np.ndarray | None:
+def _cover_by_simplex(chances: Adjacency) -> np.ndarray | None:
     from scipy import optimize, sparse
 
-    best = greatest(chances, 0).astype(float)  # each constraint is scaled by it, as HiGHS drops tiny coefficients
+    best = max_probability(chances, 0).astype(
+        float
+    )  # each constraint is scaled by it, as HiGHS drops tiny coefficients
     if not is_sparse(chances) and len(chances) <= 200:  # dense input is quicker to hand over
         table = chances.T / -best[:, None]
     else:
-        table = sparse.diags_array(-1 / best) @ compressed(chances).T
+        table = sparse.diags_array(-1 / best) @ to_csr(chances).T
     options = {"maxiter": SIMPLEX_STEPS, "presolve": False}
     result = optimize.linprog(np.ones(chances.shape[0]), table, -1 / best, method="highs-ds", options=options)
     return np.maximum(result.x, 0) if result.success else None
 
 
-def _even_out(plays: np.ndarray, chances: np.ndarray) -> np.ndarray:
+def _most_even_cover(plays: np.ndarray, chances: np.ndarray) -> np.ndarray:
     """The sufficient plays of least norm that total no more than `plays`: a least-distance programme, by its dual."""
     from scipy import optimize
 
@@ -140,7 +140,7 @@ def _even_out(plays: np.ndarray, chances: np.ndarray) -> np.ndarray:
     return even if solved else plays
 
 
-def _balance_plays(chances: Adjacency) -> np.ndarray:
+def _cover_by_reweighting(chances: Adjacency) -> np.ndarray:
     """Shares of play, moved step by step towards the arms that reveal whatever is seen least."""
     shares = np.full(chances.shape[0], 1 / chances.shape[0], np.float32)
     steps = min(BALANCING_STEPS, BALANCING_WORK // count_edges(chances) + 10)

@@ -10,10 +10,9 @@ from sleepjax.errors import check_count
 from sleepjax.graphs import parameters
 from sleepjax.graphs.base import Matrix, named_matrix
 from sleepjax.graphs.drawing import draw
-from sleepjax.graphs.matrices import count_edges, greatest, least
-from sleepjax.graphs.rates import Threshold, best_threshold
-from sleepjax.graphs.solving import TIME_LIMIT, Deadline, Parameter
-from sleepjax.graphs.structure import CLASS_NAMES, Limits, Observability
+from sleepjax.graphs.matrices import count_edges, max_probability, min_probability
+from sleepjax.graphs.parameters import CLASS_NAMES, ArmThresholds, Observability, Threshold, best_threshold
+from sleepjax.graphs.search import TIME_LIMIT, Deadline, Parameter
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,7 +48,7 @@ class Description:
         loops, stochastic = np.count_nonzero(matrix.diagonal()), matrix.dtype != bool
         rows = {"edges": f"{count_edges(matrix) - loops:,} from one arm to another, {loops:,} self-loops"}
         if stochastic:
-            rows["edge probabilities"] = f"{least(matrix, 0).min(initial=1):.4g} to {matrix.max():.4g}"
+            rows["edge probabilities"] = f"{min_probability(matrix, 0).min(initial=1):.4g} to {matrix.max():.4g}"
         if self.unseen:
             rows["never seen"] = _listed(self.unseen)
         rows["independence number (alpha)"] = str(self.independence)
@@ -110,13 +109,13 @@ def describe(
     horizon, deadline = check_count("horizon", horizon), Deadline.after(time_limit)
     graph = named_matrix(graph, num_arms=num_arms, key=key)
     matrix = graph.probabilities
-    limits, names = Limits(matrix), graph.names or range(matrix.shape[0])
+    limits, names = ArmThresholds(matrix), graph.names or range(matrix.shape[0])
     best = best_threshold(graph, horizon, time_limit=deadline.left * 0.8)
     settled = {best.observability: best.parameter} if matrix.dtype == bool else {}  # a fixed graph has one threshold
     alpha = settled.get("strong") or parameters.independence_number(graph, time_limit=deadline.left / 3)
     delta = settled.get("weak") or parameters.weak_domination_number(graph, time_limit=deadline.left / 3)
     cliques = parameters.clique_cover(graph, time_limit=deadline.left / 2)
-    if matrix.dtype == bool and limits.seen.all() and greatest(matrix, 1).all():  # every weight is 1
+    if matrix.dtype == bool and limits.seen.all() and max_probability(matrix, 1).all():  # every weight is 1
         alpha_w, delta_w = Parameter(2 * alpha, alpha.exact, [alpha.members] * 2), delta
     else:
         alpha_w = parameters.weighted_independence_number(graph, time_limit=deadline.left / 2)

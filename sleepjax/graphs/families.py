@@ -4,23 +4,28 @@ Those that take `self_loops` have them unless it is False.
 """
 
 import dataclasses
+import math
+import random
 from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
 
 from sleepjax.errors import InputError, check_choice, check_count, check_numbers
-from sleepjax.graphs import random_graphs
 from sleepjax.graphs.base import Family, as_family
 from sleepjax.graphs.matrices import (
+    ALWAYS_DENSE_ARMS,
     MAX_ARMS,
+    SPARSE_DENSITY,
     Adjacency,
-    canonical,
     check_matrix,
     check_size,
+    dense,
+    dense_or_sparse,
     from_edges,
     from_ranges,
     is_sparse,
+    suits_sparse,
     with_loops,
 )
 
@@ -83,7 +88,7 @@ class LooplessClique(Family):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class _Shape(Family):
+class _WithOptionalLoops(Family):
     """A family that lays out the edges between different arms, and leaves the diagonal to `self_loops`."""
 
     self_loops: bool = True
@@ -100,7 +105,7 @@ class _Shape(Family):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Full(_Shape):
+class Full(_WithOptionalLoops):
     """Full information: each arm reveals every arm."""
 
     random = False
@@ -110,7 +115,7 @@ class Full(_Shape):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Star(_Shape):
+class Star(_WithOptionalLoops):
     """Arm 0 reveals every arm. The others reveal arm 0, unless `directed`."""
 
     directed: bool = False
@@ -121,7 +126,7 @@ class Star(_Shape):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Ring(_Shape):
+class Ring(_WithOptionalLoops):
     """Each arm reveals the `reach` arms after it round a circle, and those before it unless `directed`."""
 
     reach: int = 1
@@ -139,7 +144,7 @@ class Ring(_Shape):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Cliques(_Shape):
+class Cliques(_WithOptionalLoops):
     """Disjoint cliques of consecutive arms. `groups` is how many (as equal as can be), or a list of their sizes."""
 
     groups: Any
@@ -163,7 +168,7 @@ class Cliques(_Shape):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class ErdosRenyi(_Shape):
+class ErdosRenyi(_WithOptionalLoops):
     """Each pair of arms is joined with probability `density`, once per draw; each ordered pair if `directed`.
 
     Within a draw a higher density only adds edges, so a sweep over densities is paired.
@@ -177,11 +182,11 @@ class ErdosRenyi(_Shape):
         check_numbers("density", self.density, 0, 1, ndim=0)
 
     def _edges(self, size: int, rng: np.random.Generator) -> Adjacency:
-        return random_graphs.erdos_renyi(size, float(self.density), self.directed, rng)
+        return _erdos_renyi(size, float(self.density), self.directed, rng)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class PreferentialAttachment(_Shape):
+class PreferentialAttachment(_WithOptionalLoops):
     """A Barabasi-Albert graph per draw: each new node joins `links` older ones, chosen in proportion to degree.
 
     The nodes are shuffled, so that an arm's number says nothing about its degree.
@@ -196,11 +201,11 @@ class PreferentialAttachment(_Shape):
     def _edges(self, size: int, rng: np.random.Generator) -> Adjacency:
         if self.links >= size:
             raise InputError(f"PreferentialAttachment with {self.links} links needs more than {size} arms.")
-        return random_graphs.barabasi_albert(size, int(self.links), rng)
+        return _barabasi_albert(size, int(self.links), rng)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Geometric(_Shape):
+class Geometric(_WithOptionalLoops):
     """Arms lie uniformly in the unit cube of `dimensions`, once per draw, and reveal those within `radius`.
 
     Within a draw a larger radius only adds edges, so a sweep over radii is paired.
@@ -215,7 +220,7 @@ class Geometric(_Shape):
         check_count("dimensions", self.dimensions, high=MAX_DIMENSIONS)
 
     def _edges(self, size: int, rng: np.random.Generator) -> Adjacency:
-        return random_graphs.geometric(size, float(self.radius), int(self.dimensions), rng)
+        return _geometric(size, float(self.radius), int(self.dimensions), rng)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -249,10 +254,74 @@ class Stochastic(Family):
 
     def matrix(self, num_arms: int, rng: np.random.Generator) -> Adjacency:
         edges = self.graph.matrix(self.size(num_arms), rng)
-        edges = canonical(edges if is_sparse(edges) else np.asarray(edges))
-        matrix = canonical(edges.astype(np.float32) * (self.p if np.ndim(self.p) else np.float32(self.p)))
+        edges = dense_or_sparse(edges if is_sparse(edges) else np.asarray(edges))
+        matrix = dense_or_sparse(edges.astype(np.float32) * (self.p if np.ndim(self.p) else np.float32(self.p)))
         return (
             with_loops(matrix, edges.diagonal() if is_sparse(edges) else edges.diagonal(0, -2, -1))
             if self.certain_loops
             else matrix
         )
+
+
+# --- Drawing random edges, in time and memory that grow with their number. Loops are left to the caller ---
+
+MAX_COORDINATES = 10**8
+_ARRIVALS = 2**14  # drawn at a time
+
+
+def _both_ways(size: int, ones: np.ndarray, others: np.ndarray) -> Adjacency:
+    return from_edges(size, np.concatenate([ones, others]), np.concatenate([others, ones]))
+
+
+def _erdos_renyi(size: int, density: float, directed: bool, rng: np.random.Generator) -> Adjacency:
+    """Independent edges. Given the same `rng`, a higher density only adds to them."""
+    if size <= ALWAYS_DENSE_ARMS:
+        return _sample_every_pair(size, density, directed, rng)
+    if suits_sparse(size, density * size**2):
+        return _sample_sparse_pairs(size, density, directed, rng)
+    first = dense(_sample_sparse_pairs(size, SPARSE_DENSITY, directed, rng))
+    return first | _sample_every_pair(size, (density - SPARSE_DENSITY) / (1 - SPARSE_DENSITY), directed, rng)
+
+
+def _sample_every_pair(size: int, density: float, directed: bool, rng: np.random.Generator) -> np.ndarray:
+    edges = rng.random((size, size), np.float32) < density
+    return edges if directed else np.where(np.tri(size, dtype=bool), edges, edges.swapaxes(-1, -2))
+
+
+def _sample_sparse_pairs(size: int, density: float, directed: bool, rng: np.random.Generator) -> Adjacency:
+    """Arrivals of a Poisson process land on uniform pairs, until each pair has been hit with chance `density`."""
+    left, hits = -math.log1p(-density) * size**2 / (1 if directed else 2), []
+    while left >= 0:
+        times = rng.standard_exponential(_ARRIVALS).cumsum()
+        hits.append(rng.integers(size, size=(_ARRIVALS, 2), dtype=np.int32)[times < left])
+        left -= times[-1]
+    return (from_edges if directed else _both_ways)(size, *np.concatenate(hits).T)
+
+
+def _barabasi_albert(size: int, links: int, rng: np.random.Generator) -> Adjacency:
+    """From a star, each new node joins `links` older ones in proportion to degree. The nodes are then shuffled."""
+    suits_sparse(size, 2 * links * (size - links))
+    choose = random.Random(int(rng.integers(2**63))).choice
+    ends = [0] * links + list(range(1, links + 1))  # by node: the `links` that it joins, then itself as often
+    for node in range(links + 1, size):
+        older: set[int] = set()
+        while len(older) < links:
+            older.add(choose(ends))
+        ends += [*older] + [node] * links
+    pairs = np.argsort(rng.permutation(size)).astype(np.int32)[ends].reshape(-1, 2, links)
+    return _both_ways(size, pairs[:, 0].ravel(), pairs[:, 1].ravel())
+
+
+def _geometric(size: int, radius: float, dimensions: int, rng: np.random.Generator) -> Adjacency:
+    """Uniform points in the unit cube, joined if within `radius`."""
+    from scipy.spatial import KDTree, distance
+
+    check_count("Geometric's arms x dimensions", size * dimensions, high=MAX_COORDINATES)
+    points = rng.random((size, dimensions))
+    if points.ndim > 2:  # of many draws
+        return np.array([distance.cdist(one, one) for one in points]) <= radius
+    if size > ALWAYS_DENSE_ARMS:
+        degrees = [np.count_nonzero(distance.cdist(points[[arm]], points) <= radius) for arm in range(16)]
+        if suits_sparse(size, size * float(np.mean(degrees))):
+            return _both_ways(size, *KDTree(points).query_pairs(radius, output_type="ndarray").T)
+    return np.concatenate([distance.cdist(points[row : row + 512], points) <= radius for row in range(0, size, 512)])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sleepjax.graphs.matrices import compressed
+from sleepjax.graphs.matrices import to_csr
 
 STEPS = 300_000
 
@@ -23,7 +23,7 @@ def _by_degree(joined: Any) -> np.ndarray:
 
 def independent_arms(joined: Any) -> list[int]:
     """Arms with no edge between them in a symmetric graph, taken by rising degree."""
-    joined = compressed(joined)
+    joined = to_csr(joined)
     free, chosen = np.ones(joined.shape[0], bool), []
     for arm in _by_degree(joined)[:STEPS].tolist():
         if free[arm]:
@@ -34,8 +34,8 @@ def independent_arms(joined: Any) -> list[int]:
 
 def clique_leaders(joined: Any) -> np.ndarray:
     """A partition of a symmetric graph into cliques, as the arm from which each arm's clique was grown."""
-    order = _by_degree(joined := compressed(joined))
-    joined = compressed(joined[order][:, order])
+    order = _by_degree(joined := to_csr(joined))
+    joined = to_csr(joined[order][:, order])
     free, leaders = np.ones(len(order), bool), np.arange(len(order))
     for arm in range(min(len(order), STEPS)):
         if not free[arm]:
@@ -52,7 +52,7 @@ def clique_leaders(joined: Any) -> np.ndarray:
 
 def covering_rows(covers: Any, costs: np.ndarray) -> np.ndarray:
     """Rows that hold every column, taken by their cost for each column that they add."""
-    covers = compressed(covers)
+    covers = to_csr(covers)
     needed, chosen, gains = np.ones(covers.shape[1], bool), np.zeros(len(costs), bool), np.diff(covers.indptr)
     useful = np.flatnonzero(gains)
     prices = costs[useful] / gains[useful]

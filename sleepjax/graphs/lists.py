@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sleepjax.graphs.matrices import Adjacency, compressed, count_edges, dense, is_sparse
+from sleepjax.graphs.matrices import Adjacency, count_edges, dense, is_sparse, to_csr
 from sleepjax.protocol.sparse import Rows, SparseGraph
 
 _WIDEST_PIECE = 32
@@ -24,8 +24,8 @@ def for_runs(matrices: Sequence[Adjacency], stacked: bool, random: bool = False,
         return graph if graph.dtype == bool else graph.astype(np.float32, copy=False)
     from scipy import sparse
 
-    leaving = compressed(sparse.vstack(list(map(compressed, matrices))))
-    entering = None if stacked else compressed(leaving.T)  # only a learner that is told one graph reads it
+    leaving = to_csr(sparse.vstack(list(map(to_csr, matrices))))
+    entering = None if stacked else to_csr(leaving.T)  # only a learner that is told one graph reads it
     if entering is not None and not count_edges(leaving != entering) and (like is None or like.entering is None):
         entering = None
     loops = np.array([matrix.diagonal() for matrix in matrices], np.float32)

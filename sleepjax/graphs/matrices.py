@@ -54,7 +54,7 @@ def count_edges(matrix: Adjacency) -> int:
     return int(matrix.count_nonzero() if is_sparse(matrix) else np.count_nonzero(matrix))
 
 
-def compressed(matrix: Adjacency) -> Any:
+def to_csr(matrix: Adjacency) -> Any:
     """A copy as a CSR array with sorted rows, and without repeats or stored zeros."""
     from scipy import sparse
 
@@ -64,10 +64,10 @@ def compressed(matrix: Adjacency) -> Any:
     return rows
 
 
-def canonical(matrix: Adjacency) -> Adjacency:
+def dense_or_sparse(matrix: Adjacency) -> Adjacency:
     """A square matrix in the form that suits it."""
     size = matrix.shape[-1]
-    return compressed(matrix) if size > ALWAYS_DENSE_ARMS and suits_sparse(size, count_edges(matrix)) else dense(matrix)
+    return to_csr(matrix) if size > ALWAYS_DENSE_ARMS and suits_sparse(size, count_edges(matrix)) else dense(matrix)
 
 
 def check_matrix(name: str, values: Any) -> Adjacency:
@@ -77,7 +77,7 @@ def check_matrix(name: str, values: Any) -> Adjacency:
             f"{name}'s number of arms", max(values.shape), high=MAX_ARMS if is_sparse(values) else MAX_DENSE_ARMS
         )
     if is_sparse(values):
-        values = compressed(values)
+        values = to_csr(values)
         entries = values.data
         if values.nnz and values.dtype != bool:
             check_numbers(f"{name}'s stored entries", entries, 0, 1)
@@ -88,7 +88,7 @@ def check_matrix(name: str, values: Any) -> Adjacency:
     if values.ndim != 2 or values.shape[0] != values.shape[1] or not values.shape[0]:
         raise InputError(f"{name} must be a square matrix, but has shape {values.shape}.")
     dtype = bool if values.dtype == bool or ((entries == 0) | (entries == 1)).all() else np.float32
-    matrix = canonical(values.astype(dtype) if is_sparse(values) else np.array(values, dtype, order="C"))
+    matrix = dense_or_sparse(values.astype(dtype) if is_sparse(values) else np.array(values, dtype, order="C"))
     for array in arrays_of(matrix):
         array.flags.writeable = False
     return matrix
@@ -106,7 +106,7 @@ def from_edges(size: int, sources: Any, targets: Any, chances: Any = True) -> Ad
         from scipy import sparse
 
         ends = np.asarray(sources, np.int32), np.asarray(targets, np.int32)
-        return compressed(sparse.coo_array((np.broadcast_to(chances, len(sources)), ends), shape=(size, size)))
+        return to_csr(sparse.coo_array((np.broadcast_to(chances, len(sources)), ends), shape=(size, size)))
     matrix = np.zeros((size, size), chances.dtype)
     matrix[sources, targets] = chances
     return matrix
@@ -140,17 +140,21 @@ def with_missing_loops(matrix: Adjacency) -> Adjacency:
     return with_loops(matrix, loops + (loops == 0))
 
 
-def greatest(matrix: Adjacency, axis: int) -> np.ndarray:
+def max_probability(matrix: Adjacency, axis: int) -> np.ndarray:
     """The greatest probability among each arm's entering (axis 0) or leaving (axis 1) edges; 0 if it has none."""
     return dense(matrix.max(axis=axis)).ravel()
 
 
-def least(matrix: Adjacency, axis: int) -> np.ndarray:
+def min_probability(matrix: Adjacency, axis: int) -> np.ndarray:
     """The least such probability; infinite if it has none."""
     if is_sparse(matrix):
-        edges, found = compressed(matrix).tocoo(), np.full(matrix.shape[1 - axis], np.inf, np.float32)
+        edges, found = to_csr(matrix).tocoo(), np.full(matrix.shape[1 - axis], np.inf, np.float32)
         np.minimum.at(found, edges.row if axis else edges.col, edges.data.astype(np.float32))
         return found
     if matrix.dtype == bool:
         return np.where(matrix.any(axis=axis), np.float32(1), np.inf)
     return matrix.min(axis=axis, where=matrix > 0, initial=np.inf)
+
+
+canonical = dense_or_sparse  # FORWARD
+greatest = max_probability  # FORWARD

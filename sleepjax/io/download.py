@@ -1,18 +1,29 @@
-"""Fetching a file once, into the cache."""
+"""Data sets that go by a name or an OpenML number, and fetching their files once into the cache."""
 
 import contextlib
+import dataclasses
 import hashlib
 import http.client
+import json
 import os
+import re
 import shutil
 import tempfile
 import urllib.error
 import urllib.request
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
 
 from sleepjax.errors import InputError
+from sleepjax.io.dataset import ReadOptions
+from sleepjax.io.files import TextOptions
+from sleepjax.io.formats import LabelledSheet, read_arff, read_file, read_libsvm
+from sleepjax.io.sheet import Column, Sheet, from_frame
+
+# --- Fetching ---
 
 TIMEOUT_SECONDS, REPLY_BYTES = 20, 4096
 Result = TypeVar("Result")
@@ -72,3 +83,146 @@ def _download(url: str, path: Path, md5: str | None) -> None:
         file.seek(0)
         if md5 and hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest() != md5:
             raise OSError("the file does not match its checksum")
+
+
+# --- OpenML ---
+
+OPENML_URL = "https://www.openml.org"
+
+
+def openml_address(number: int, kind: str = "d") -> str:
+    """The address of a data set's page, or of another `kind` of thing about it."""
+    return f"{os.environ.get('SLEEPJAX_OPENML_URL', OPENML_URL).rstrip('/')}/{kind}/{number}"
+
+
+def read_openml(number: int, keep: Callable[[str], bool] | None = None) -> LabelledSheet:
+    """An OpenML data set with its default labels, less the columns that OpenML marks as ids or as ignored."""
+    advice = f"Get the ARFF file from {openml_address(number)} on another machine, and pass its path."
+    try:
+        about = fetch(openml_address(number, "api/v1/json/data"), f"openml-{number}.json", _description, advice)
+    except DownloadError as error:
+        raise _own_error(error.reply) or error from None
+    is_deactivated = about.get("status") == "deactivated"
+    try:
+        name, checksum = f"openml-{number}.arff", about.get("md5_checksum")
+        sheet = fetch(about.get("url", ""), name, lambda path: read_arff(path, "utf-8", keep), advice, checksum).sheet
+    except InputError as error:
+        if is_deactivated:
+            raise InputError(
+                f"OpenML has deactivated this data set, and its file cannot be had. {openml_address(number)} lists its "
+                "other versions."
+            ) from None
+        raise (isinstance(error, DownloadError) and _own_error(error.reply)) or error from None
+    present = {column.name for column in sheet.columns}
+    ignored = _names(about.get("ignore_attribute"), present) + _names(about.get("row_id_attribute"), present)
+    sheet = sheet.only([column for column in sheet.columns if column.name not in ignored])
+    sheet.how = f"ARFF from OpenML (data set {number}{', which OpenML has deactivated' * is_deactivated})"
+    return LabelledSheet(sheet, tuple(_names(about.get("default_target_attribute"), present)))
+
+
+def _description(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes())["data_set_description"])
+    except (ValueError, KeyError, TypeError):
+        raise InputError("the answer is not OpenML's description of a data set.") from None
+
+
+def _own_error(reply: bytes) -> InputError | None:
+    """What OpenML itself says is wrong, if the reply is one of its errors."""
+    if message := re.search(rb'"message"\s*:\s*"([^"]*)"|<oml:message>([^<]*)', reply):
+        return InputError(f"OpenML answers: {(message[1] or message[2] or b'').decode(errors='replace')!r:.200}.")
+    return None
+
+
+def _names(value: Any, present: set[str | None]) -> list[str]:
+    """The columns in a field that holds a list, a name, or names between commas."""
+    texts = np.ravel(value or []).tolist()
+    return [name.strip(' "') for text in texts for name in ([text] if text in present else text.split(","))]
+
+
+# --- The abstention paper's nine data sets, and those that scikit-learn bundles ---
+
+LIBSVM_URL = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/binary"
+HORSE, SHIP, COMPONENTS = "7", "8", 25
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """A data set's local file name, and its source: an OpenML number or a file of the LIBSVM collection."""
+
+    file: str
+    source: int | str
+    positive: Any = None
+
+
+PAPER = {
+    "cifar": Entry("cifar.csv", 40927),
+    "cod-rna": Entry("cod-rna", "cod-rna"),
+    "covtype": Entry("covtype.csv.gz", "covtype.libsvm.binary.scale.bz2", positive=2),
+    "eye": Entry("eye.arff", 1471),
+    "guide": Entry("svmguide1", "svmguide1"),
+    "higgs": Entry("higgs.csv", 23512),
+    "ijcnn": Entry("ijcnn1.bz2", "ijcnn1.bz2"),
+    "phishing": Entry("phishing", "phishing"),
+    "skin": Entry("skin.txt", 1502),
+}
+BUNDLED = ("breast_cancer", "diabetes", "digits", "iris", "wine")
+NAMES = (*PAPER, *BUNDLED)
+
+
+def known_name(text: str) -> str | None:
+    """The name in `NAMES` that `text` spells, in any letter case and with - or _."""
+    return next((name for name in NAMES if name.replace("_", "-") == text.lower().replace("_", "-")), None)
+
+
+def read_bundled(name: str) -> LabelledSheet:
+    """One of `BUNDLED`, with scikit-learn's own labels."""
+    from sklearn import datasets
+
+    frame = getattr(datasets, f"load_{name}")(as_frame=True).frame
+    return LabelledSheet(from_frame(frame, "scikit-learn's bundled copy"), ("target",))
+
+
+def read_paper(name: str, folder: Path | None, options: TextOptions) -> LabelledSheet:
+    """One of `PAPER`, from `folder` if one is given, and otherwise from the cache or its source."""
+    entry = PAPER[name]
+    if folder is not None:
+        found = read_file(_local_file(name, folder), ReadOptions(options))
+    elif isinstance(entry.source, str):
+        advice = f"Get that file on another machine, and pass its path or save it in {cache_folder()}."
+        found = fetch(_address(entry), entry.source, lambda path: read_libsvm(path, options), advice)
+    else:
+        found = _read_cifar() if name == "cifar" else read_openml(entry.source)
+    return found._replace(positive=entry.positive)
+
+
+def _address(entry: Entry) -> str:
+    if isinstance(entry.source, int):
+        return openml_address(entry.source)
+    return f"{os.environ.get('SLEEPJAX_LIBSVM_URL', LIBSVM_URL).rstrip('/')}/{entry.source}"
+
+
+def _local_file(name: str, folder: Path) -> Path:
+    if not folder.is_dir():
+        raise InputError(f"the folder {folder} does not exist.")
+    entry, files = PAPER[name], {path.name.lower(): path for path in folder.iterdir() if path.is_file()}
+    for file in (entry.file, str(entry.source)):
+        if file in files:
+            return files[file]
+    raise InputError(f"{folder} has no file {entry.file}. Without folder=, it is downloaded from {_address(entry)}.")
+
+
+def _read_cifar() -> LabelledSheet:
+    """Horses (1) against ships (-1), as the leading principal components of their pixels scaled to [0, 1]."""
+    from sklearn.decomposition import PCA
+
+    def is_wanted(row: str) -> bool:
+        return row.rpartition(",")[2].strip(" '\"\n") in (HORSE, SHIP)
+
+    table = read_openml(int(PAPER["cifar"].source), is_wanted).sheet
+    *pixels, animal = table.columns
+    components = PCA(COMPONENTS, random_state=0).fit_transform(table.numbers(pixels) / 255)
+    columns = [Column(index, f"pc{index + 1}", components[:, index]) for index in range(COMPONENTS)]
+    labels = np.where(np.array(animal.levels)[animal.values] == HORSE, 1.0, -1.0)
+    how = f"{COMPONENTS} principal components of the horses (1) and ships (-1) in {table.how}"
+    return LabelledSheet(Sheet([*columns, Column(COMPONENTS, "label", labels)], how), ("label",))

@@ -9,15 +9,10 @@ from typing import Any
 import numpy as np
 
 from sleepjax.errors import InputError, check_choice
-from sleepjax.io.datasets.texts import holds_dates, holds_quantities
-from sleepjax.io.datasets.totals import without_totals
-from sleepjax.io.tables.arrays import BINARY_SUFFIXES, read_binary
-from sleepjax.io.tables.delimited import about, read_delimited
-from sleepjax.io.tables.header import word
-from sleepjax.io.tables.options import TextOptions
-from sleepjax.io.tables.refusals import Refusal, read_or_refuse
-from sleepjax.io.tables.sheet import Column, Sheet, announce, listed
-from sleepjax.io.tables.streams import existing_file, format_suffix
+from sleepjax.io.columns import holds_dates, holds_quantities
+from sleepjax.io.delimited import read_delimited
+from sleepjax.io.files import Refusal, TextOptions, announce, errors_about, existing_file, format_suffix, read_or_refuse
+from sleepjax.io.sheet import BINARY_SUFFIXES, Column, Sheet, list_columns, read_binary, without_totals
 
 CLOCK = re.compile(
     "(t|round|step|timestep|index|id|iter|iteration|trial|epoch|episode|period|time|timestamp|date|datetime|hour|day"
@@ -85,7 +80,7 @@ def load_losses(
         sheet = without_totals(sheet, assumed.get("totals", totals))
         return sheet, _choose_arms(sheet, columns, drop, index, missing)
 
-    with about(file.name):
+    with errors_about(file.name):
         sheet, arms = read_or_refuse(read)
     losses = np.stack([arm.values for arm in arms], axis=1, dtype=float).view(NamedLosses)
     names = tuple(arm.name or "" for arm in arms)
@@ -93,7 +88,7 @@ def load_losses(
         losses.columns = names
     notes = [f"{file.name}: {len(losses):,} rounds x {len(arms)} arms, read as {sheet.how}."]
     if left_out := [column for column in sheet.columns if column not in arms]:
-        notes.append(f"Left out: {listed(left_out)}.")
+        notes.append(f"Left out: {list_columns(left_out)}.")
     if gaps := np.isnan(losses).sum():
         notes.append(f"{gaps:,} empty cells are sleeping arms.")
     announce(" ".join(notes), quiet)
@@ -108,10 +103,10 @@ def _choose_arms(sheet: Sheet, columns: Any, drop: Any, index: bool | None, miss
     doubts: dict[Column, str] = {}
     if columns is None:
         sure = sheet.columns[: index is False]
-        arms = [column for column in arms if column in sure or not _names_rows(sheet, column)]
+        arms = [column for column in arms if column in sure or not _is_row_label(sheet, column)]
         if not sure:
             _check_layout(sheet, given, arms, index)
-        doubts = _doubts(arms, sure)
+        doubts = _suspected_clocks(arms, sure)
     if not arms:
         raise InputError("no column of losses is left.")
     for arm in arms:
@@ -137,7 +132,7 @@ def _check_layout(sheet: Sheet, columns: list[Column], arms: list[Column], index
     """Refuse a table whose rows are not rounds. `columns` has the clocks and row names too."""
     otherwise = "or, if it is one already, name the arms with columns=."
     for column in () if index else columns:
-        if ARM_NAME.fullmatch(word(column.name or "")) and column.levels and len(column.levels) == len(sheet):
+        if ARM_NAME.fullmatch(column.name_key) and column.levels and len(column.levels) == len(sheet):
             raise InputError(
                 f"{column} names an arm on each row. Transpose or pivot it into a table with a row for each round and "
                 f"a column for each arm; {otherwise}"
@@ -149,7 +144,7 @@ def _check_layout(sheet: Sheet, columns: list[Column], arms: list[Column], index
         )
 
 
-def _doubts(arms: list[Column], sure: list[Column]) -> dict[Column, str]:
+def _suspected_clocks(arms: list[Column], sure: list[Column]) -> dict[Column, str]:
     """The columns of numbers that may be no arms, each with its refusal."""
     numeric = [arm for arm in arms if arm.levels is None and not arm.missing.all()]
     sizes = np.array([np.nanmax(np.abs(arm.values)) for arm in numeric])
@@ -163,26 +158,26 @@ def _doubts(arms: list[Column], sure: list[Column]) -> dict[Column, str]:
     return doubts
 
 
-def _names_rows(sheet: Sheet, column: Column) -> bool:
+def _is_row_label(sheet: Sheet, column: Column) -> bool:
     """Whether the column plainly says which round a row is: by a name, a date or a count."""
     if sheet.is_mostly_numbers(column):
         return False
     if column.kind == "date" or (column.position == 0 and sheet.has_row_names()):
         return True
-    is_called_clock = bool(CLOCK.fullmatch(word(column.name or "")))
+    is_called_clock = bool(CLOCK.fullmatch(column.name_key))
     if column.levels is not None:
         is_unique = len(column.levels) == len(sheet)
         # Losses with units, such as "0.5 s", may never repeat either. "Task 1" in the first column is a name.
         is_title = column.position == 0 and 2 * sum(level[:1].isalpha() for level in column.levels) >= len(sheet)
         return is_called_clock or (is_unique and (is_title or holds_dates(column) or not holds_quantities(column)))
-    steps = np.diff(column.given)
+    steps = np.diff(column.present)
     moves = is_called_clock and ((steps > 0).all() or (len(steps) > 2 and (steps < 0).all()))
-    return bool(moves and (column.position == 0 or len(steps) >= ENOUGH_STEPS or column.given.max(initial=0) > 1))
+    return bool(moves and (column.position == 0 or len(steps) >= ENOUGH_STEPS or column.present.max(initial=0) > 1))
 
 
 def _doubt(column: Column, other_sizes: np.ndarray) -> str | None:
     """Why a column of numbers may be no arm, given the largest magnitude in each of the others."""
-    values, name = column.given, word(column.name or "")
+    values, name = column.present, column.name_key
     steps = np.diff(values)
     if len(values) > 2 and (steps == 1).all():
         return "counts up by one"
@@ -211,11 +206,11 @@ def _is_long(sheet: Sheet, columns: list[Column]) -> bool:
     if not 3 <= len(columns) <= LOG_WIDTH:
         return False
     texts = [column for column in columns if column.levels is not None and not sheet.is_mostly_numbers(column)]
-    clocks = [column for column in columns if CLOCK.fullmatch(word(column.name or ""))]
+    clocks = [column for column in columns if CLOCK.fullmatch(column.name_key)]
     keys = [column for column in columns if column in (*texts, *clocks) or column.is_whole]
     codes = {key: np.unique(key.values, return_inverse=True)[1] for key in keys if not key.missing.any()}
     counts = {key: int(code.max()) + 1 for key, code in codes.items() if 0 < code.max() < len(sheet) - 1}
-    runs = [column for column in columns if word(column.name or "") in RUN_WORDS]
+    runs = [column for column in columns if column.name_key in RUN_WORDS]
     if any(key in texts and key not in clocks for key in counts) and len({*columns} - {*texts, *clocks, *runs}) == 1:
         return True  # One column of numbers, and one that says whose they are.
     for one, other in itertools.combinations(counts, 2):
@@ -231,7 +226,7 @@ def _is_long(sheet: Sheet, columns: list[Column]) -> bool:
 
 def _is_log(columns: list[Column]) -> bool:
     """Whether the names say so, or the first two columns look like keys, of which no pair repeats."""
-    words = [word(column.name or "") for column in columns]
+    words = [column.name_key for column in columns]
     values = [column for column, name in zip(columns, words, strict=True) if LOG_VALUE.fullmatch(name)]
     has_key = any(map(LOG_KEY.fullmatch, words)) or any(column.is_whole for column in columns if column not in values)
     if values and has_key:
@@ -242,5 +237,5 @@ def _is_log(columns: list[Column]) -> bool:
     counts = [len(np.unique(keys)) for keys in pairs.T]
     is_grouped = (np.diff(pairs[:, 0]) >= 0).all() and 1 < counts[0] <= len(pairs) / 2 and pairs[:, 0].max() > 1
     expected_repeats = len(pairs) * (len(pairs) - 1) / 2 / counts[0] / counts[1]
-    dwarfs_third = columns[2].levels is None and pairs.max(0).min() > 10 * columns[2].given.max(initial=1)
+    dwarfs_third = columns[2].levels is None and pairs.max(0).min() > 10 * columns[2].present.max(initial=1)
     return bool(is_grouped or dwarfs_third or expected_repeats >= 4) and len(np.unique(pairs, axis=0)) == len(pairs)

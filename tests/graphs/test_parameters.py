@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sleepjax import graphs as g
-from sleepjax.graphs import analysis, covering, independence
+from sleepjax.graphs import analysis, search
 from sleepjax.protocol.learner import THRESHOLDS
 
 
@@ -72,8 +72,7 @@ def cliques_needed(p):
 
 @pytest.mark.parametrize(("steps", "seconds"), [(50_000, 0), (0, 60), (12, 0)], ids=["search", "HiGHS", "bounds"])
 def test_parameters_against_brute_force(monkeypatch, steps, seconds):
-    monkeypatch.setattr(independence, "SEARCH_STEPS", steps)
-    monkeypatch.setattr(covering, "SEARCH_STEPS", steps)
+    monkeypatch.setattr(search, "SEARCH_STEPS", steps)
     bounds = 0
     for p in random_matrices(250):
         a, d, c, aw, dw = found = [
@@ -105,8 +104,7 @@ def test_search_highs_and_networkx_agree_on_larger_graphs(monkeypatch, density):
     truth = nx.max_weight_clique(nx.complement(nx.from_numpy_array(edges)), weight=None)[1]
     searched = g.weak_domination_number(edges, time_limit=0)
     assert g.independence_number(edges, time_limit=0) == truth and searched.exact
-    monkeypatch.setattr(independence, "SEARCH_STEPS", 0)
-    monkeypatch.setattr(covering, "SEARCH_STEPS", 0)
+    monkeypatch.setattr(search, "SEARCH_STEPS", 0)
     assert g.independence_number(edges, time_limit=0) > truth or density < 0.1
     assert g.independence_number(edges) == truth
     assert g.weak_domination_number(edges) == searched.value
@@ -189,9 +187,9 @@ def test_cover_is_the_least():
 @pytest.mark.parametrize("family", [g.Star(), g.ErdosRenyi(0.1), g.Stochastic(g.PreferentialAttachment(), 0.3)])
 def test_cover_without_the_solver_suffices_and_is_near_the_least(monkeypatch, family):
     p = g.to_matrix(family, num_arms=100)
-    least = analysis.least_plays(p).sum()
+    least = analysis.fractional_cover(p).sum()
     monkeypatch.setattr(analysis, "MAX_ENTRIES", 0)
-    plays = analysis.least_plays(p)
+    plays = analysis.fractional_cover(p)
     assert (plays @ p).min() >= 1 - 1e-5 and least * 0.9999 <= plays.sum() < 1.3 * least
 
 
@@ -207,9 +205,9 @@ def test_analysis_is_cached_by_content_and_ignores_the_clock(monkeypatch):
 
 
 def test_least_plays_ignore_how_the_arms_are_numbered():
-    np.testing.assert_allclose(analysis.least_plays(np.ones((4, 4), bool)), 0.25, rtol=1e-5)
+    np.testing.assert_allclose(analysis.fractional_cover(np.ones((4, 4), bool)), 0.25, rtol=1e-5)
     rng = np.random.default_rng(0)
     for _ in range(30):
         edges, order = (rng.random((8, 8)) < 0.4) | np.eye(8, dtype=bool), rng.permutation(8)
-        renumbered = analysis.least_plays(edges[np.ix_(order, order)])
-        np.testing.assert_allclose(renumbered, analysis.least_plays(edges)[order], atol=1e-4)
+        renumbered = analysis.fractional_cover(edges[np.ix_(order, order)])
+        np.testing.assert_allclose(renumbered, analysis.fractional_cover(edges)[order], atol=1e-4)

@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 
 from sleepjax import graphs as g
-from sleepjax.graphs import analysis, covering, greedy, independence, matrices
+from sleepjax.graphs import analysis, greedy, matrices, parameters, search
 
 
 def held(family, size, seed=0):
@@ -65,7 +65,7 @@ def test_both_forms_get_the_same_description_and_analysis(monkeypatch):
     for p, (text, table) in zip(random_graphs(), expected, strict=True):
         found = g.describe(p, time_limit=5)
         assert sparse.issparse(found.graph.probabilities) and repr(found) == text
-        ours = analysis._analyse(matrices.compressed(p))
+        ours = analysis._analyse(matrices.to_csr(p))
         np.testing.assert_equal(ours[:5], table[:5])
         assert ours.cover.sum() == pytest.approx(table.cover.sum(), rel=1e-4)
 
@@ -75,14 +75,13 @@ def test_greedy_bounds_hold_and_have_true_witnesses(monkeypatch, steps):
     measures = g.independence_number, g.weak_domination_number, g.clique_cover, g.weighted_domination_number
     truths = [[measure(p) for measure in measures] for p in random_graphs()]
     monkeypatch.setattr(greedy, "STEPS", steps)
-    for module in (covering, independence):
-        monkeypatch.setattr(module, "SEARCH_ARMS", 0)
+    monkeypatch.setattr(search, "SEARCH_ARMS", 0)
     for p, truth in zip(random_graphs(), truths, strict=True):
         alpha, delta, cliques, _ = found = [measure(p) for measure in measures]
         assert all(bound == true if bound.exact else bound >= true for bound, true in zip(found, truth, strict=True))
         apart = p - np.diag(p.diagonal())
         assert not apart[np.ix_(alpha.members, alpha.members)].any()
-        assert p[list(delta.members)].any(axis=0)[g.structure.Limits(p).weak_arms()].all()
+        assert p[list(delta.members)].any(axis=0)[parameters.ArmThresholds(p).weak_arms()].all()
         assert sorted(arm for clique in cliques.members for arm in clique) == list(range(len(p)))
         assert all((p + np.eye(len(p)))[np.ix_(clique, clique)].all() for clique in cliques.members)
 

@@ -6,7 +6,7 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 import sleepjax as sj
-from sleepjax.io.datasets.like import encode_rows
+from sleepjax.io.encoding import encode_rows
 
 TRAIN = "size,town,label\n1,ash,no\n2,moss,yes\n9,reed,no\n,none,maybe\n"
 

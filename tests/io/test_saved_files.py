@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import sleepjax as sj
-from sleepjax.io.tables import delimited
+from sleepjax.io import delimited
 
 DATA = "age,height,label\n31,1.75,yes\n45,-1.625,no\n27,0.5,no\n52,1234.5,yes\n38,1.8,no\n"
 EDGES = "source,target,p\nann,bob,0.5\nbob,cy,0.25\ncy,ann,0.75\nann,cy,0.125\n"
@@ -149,6 +149,7 @@ def test_header_of_numbers_is_not_taken_for_a_class(write):
 
 def test_blocks_join_up_when_text_appears_late(write, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_CELLS", 8)
+    monkeypatch.setattr(delimited, "LEAST_BLOCK_ROWS", 4)
     labels = ["01"] * 9 + ["other"] * 9 + ["rest"] * 3
     path = write("x,label\n" + "".join(f"{index / 4},{label}\n" for index, label in enumerate(labels)))
     data = sj.load_dataset(path)

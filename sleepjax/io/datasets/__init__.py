@@ -1,1 +1,1 @@
-"""Labelled data sets."""
+# FORWARD

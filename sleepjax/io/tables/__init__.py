@@ -1,1 +1,1 @@
-"""Text files, spreadsheets and DataFrames as tables of numbers and text."""
+# FORWARD

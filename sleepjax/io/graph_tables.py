@@ -1,4 +1,4 @@
-"""Reading a table in which each row is an edge."""
+"""Graphs in tables: a row for each edge, or a K x K matrix."""
 
 import dataclasses
 import re
@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from sleepjax.errors import InputError
-from sleepjax.graphs.edge_list import EdgeList
-from sleepjax.io.tables.header import SOURCE_WORDS, TARGET_WORDS, word
-from sleepjax.io.tables.options import TextOptions
-from sleepjax.io.tables.refusals import Refusal
-from sleepjax.io.tables.sheet import Column, Sheet
+from sleepjax.graphs.base import EdgeList, Matrix
+from sleepjax.io.dialect import SOURCE_WORDS, TARGET_WORDS
+from sleepjax.io.files import Refusal, TextOptions
+from sleepjax.io.sheet import Column, Sheet, name_key
+
+# --- Edge lists ---
 
 PROBABILITY_WORDS = ("p", "prob", "probability", "probabilities", "chance", "reliability", "weight", "pdr", "prr")
 IGNORE = "Pass weights='ignore' to make every edge certain."
@@ -36,9 +37,9 @@ def read_edges(
     each_way = next((column for column in others if _directions(column)), None)
     chance = _probability_column(sheet, [column for column in others if column is not each_way], weights)
     names, (sources, targets) = _nodes(sheet, read_again, (source, target), named, options.spellings)
-    if source.name is None or not names_ends(sheet):
+    if source.name is None or not has_edge_header(sheet):
         _refuse_counts(sheet, options)
-    chances = None if chance is None else probabilities(sheet, [chance])[:, 0].astype(np.float32)
+    chances = None if chance is None else read_probabilities(sheet, [chance])[:, 0].astype(np.float32)
     edges = EdgeList(names, sources, targets, chances, directed)
     if directed is not None:
         return edges
@@ -49,22 +50,22 @@ def read_edges(
     return dataclasses.replace(edges, directed=np.array(ways))
 
 
-def _called(columns: Iterable[Column], words: tuple[str, ...]) -> list[Column]:
-    return [column for column in columns if word(column.name or "") in words]
+def _columns_named(columns: Iterable[Column], words: tuple[str, ...]) -> list[Column]:
+    return [column for column in columns if column.name_key in words]
 
 
-def names_ends(sheet: Sheet) -> bool:
+def has_edge_header(sheet: Sheet) -> bool:
     """Whether the header has words for a source and a target."""
-    return bool(_called(sheet.columns, SOURCE_WORDS) and _called(sheet.columns, TARGET_WORDS))
+    return bool(_columns_named(sheet.columns, SOURCE_WORDS) and _columns_named(sheet.columns, TARGET_WORDS))
 
 
-def texts(column: Column) -> list[str]:
+def cell_texts(column: Column) -> list[str]:
     if column.levels is None:
         return ["" if np.isnan(value) else f"{value:.17g}" for value in column.values]
     return ["" if code < 0 else column.levels[code] for code in column.values]
 
 
-def probabilities(sheet: Sheet, columns: list[Column]) -> np.ndarray:
+def read_probabilities(sheet: Sheet, columns: list[Column]) -> np.ndarray:
     values = sheet.numbers(columns)
     if (outside := (values < 0) | (values > 1)).any():
         where = sheet.where(outside.any(axis=1))
@@ -79,30 +80,34 @@ def _no_probabilities(cause: str, other_fix: str = "") -> Refusal:
 def _columns(sheet: Sheet) -> tuple[Column, Column, list[Column]]:
     """The source, the target and the other columns: by name where the header gives names, else in that order."""
     columns = [column for column in sheet.columns[int(sheet.has_row_names()) :] if column.levels != ("{}",)]
-    if names_ends(sheet):
-        sources, targets = _called(sheet.columns, SOURCE_WORDS), _called(sheet.columns, TARGET_WORDS)
+    if has_edge_header(sheet):
+        sources, targets = _columns_named(sheet.columns, SOURCE_WORDS), _columns_named(sheet.columns, TARGET_WORDS)
         ends = [min(sources, key=_rank(SOURCE_WORDS)), min(targets, key=_rank(TARGET_WORDS))]
     elif len(columns) < 2:
         raise InputError("an edge list has `src dst` or `src dst p` on each line, not one cell.")
     else:
-        chances = _called(columns, PROBABILITY_WORDS)[: len(columns) - 2]
+        chances = _columns_named(columns, PROBABILITY_WORDS)[: len(columns) - 2]
         ends = [column for column in columns if column not in chances]
     return ends[0], ends[1], [column for column in columns if column not in ends[:2]]
 
 
 def _rank(words: tuple[str, ...]) -> Callable[[Column], int]:
     """Orders columns so that `source` and `target` come before `start` and `end`, which may be times."""
-    return lambda column: words.index(word(column.name or ""))
+    return lambda column: words.index(column.name_key)
 
 
 def _directions(column: Column) -> list[bool | None]:
     """Whether each edge is directed, or None where its cell is blank. The list is empty for any other column."""
-    is_called = word(column.name or "") in ("directed", "isdirected")
+    is_called = column.name_key in ("directed", "isdirected")
     meanings = _DIRECTIONS | _ANSWERS if is_called else _DIRECTIONS
-    words = {text: word(text) for text in (set(texts(column)) if is_called else column.levels or ()) if word(text)}
+    words = {
+        text: name_key(text)
+        for text in (set(cell_texts(column)) if is_called else column.levels or ())
+        if name_key(text)
+    }
     if not words or not set(words.values()) <= meanings.keys():
         return []
-    return [meanings.get(words.get(text, "")) for text in texts(column)]
+    return [meanings.get(words.get(text, "")) for text in cell_texts(column)]
 
 
 def _is_all_ones(column: Column) -> bool:
@@ -114,15 +119,17 @@ def _probability_column(sheet: Sheet, others: list[Column], weights: str | None)
     if weights is not None:
         return None if weights == "ignore" else sheet.find(weights)
     others = [column for column in others if not column.missing.all()]
-    called = _called(others, PROBABILITY_WORDS)
+    called = _columns_named(others, PROBABILITY_WORDS)
     if len(called) == 1:
-        return None if word(called[0].name or "") == "weight" and _is_all_ones(called[0]) else called[0]
-    if names_ends(sheet):  # then words and ids beside the nodes are plainly no probabilities
+        return None if called[0].name_key == "weight" and _is_all_ones(called[0]) else called[0]
+    if has_edge_header(sheet):  # then words and ids beside the nodes are plainly no probabilities
         numeric = [column for column in others if column.levels is None or sheet.is_mostly_numbers(column)]
-        others = [column for column in numeric if word(column.name or "") != "id"]
+        others = [column for column in numeric if column.name_key != "id"]
     if not others or (not called and all(map(_is_all_ones, others))):
         return None
-    has_header = others[0].name is not None and (names_ends(sheet) or not sheet.comments[-1].startswith(("#", "%")))
+    has_header = others[0].name is not None and (
+        has_edge_header(sheet) or not sheet.comments[-1].startswith(("#", "%"))
+    )
     if len(others) == 1 and not has_header and (others[0].levels is None or sheet.is_mostly_numbers(others[0])):
         return others[0]
     raise _no_probabilities(
@@ -150,7 +157,9 @@ def _nodes(
     if any(end.levels is None for end in ends):
         sheet = read_again(tuple(end.position for end in ends))
     code: dict[str, int] = {}
-    codes = np.array([code.setdefault(text, len(code)) for end in ends for text in texts(sheet.columns[end.position])])
+    codes = np.array(
+        [code.setdefault(text, len(code)) for end in ends for text in cell_texts(sheet.columns[end.position])]
+    )
     if "" in code:
         raise InputError(f"{sheet.where((codes == code['']).reshape(2, -1).any(axis=0))} lacks a node.")
     column = Column.of_texts(0, "nodes", codes, list(code)).with_one_spelling(spellings)
@@ -210,3 +219,74 @@ def _count_mutual(edges: EdgeList, rows: np.ndarray) -> tuple[int, int]:
     arcs = np.sort(2 * pairs + (sources < targets))
     is_new_pair = np.diff(arcs // 2, prepend=-1) > 0
     return int((np.diff(arcs, prepend=-1) > 0).sum() - is_new_pair.sum()), int(is_new_pair.sum())
+
+
+# --- Matrices ---
+
+
+def holds_matrix(sheet: Sheet, weights: str | None) -> bool:
+    """Whether the table is a matrix. A small square one that could as well be a list of edges is refused."""
+    width = len(sheet.columns)
+    names = {column.name for column in sheet.columns[1:]}
+    if _has_node_names(sheet) or (len(names & set(sheet.columns[0].levels or ())) > 1 and not has_edge_header(sheet)):
+        return True
+    if width != len(sheet):  # a wide table is a faulty matrix, unless its header or its user says otherwise
+        return width - sheet.has_row_names() > 4 and not has_edge_header(sheet) and weights is None
+    if any(column.levels is not None for column in sheet.columns) or (has_edge_header(sheet) and width <= 4):
+        return width > 4 and not has_edge_header(sheet)
+    if width not in (2, 3, 4):
+        return True
+    values = sheet.numbers(sheet.columns)
+    pairs = values[:, :2]
+    if (pairs != np.round(pairs)).any():
+        return True
+    like_counts = weights and width > 2 and ((values == values.T).all() or not values.diagonal().any())
+    if pairs.max() > 1 and not like_counts:
+        return False
+    if pairs.max() <= 1 and (width == 4 or len(np.unique(pairs, axis=0)) < width):
+        return True
+    if width == 3 and np.isin(values, (0, 1)).all():
+        return True
+    raise InputError(f"it could be a {width} x {width} matrix or {width} edges. Pass kind='matrix' or kind='edges'.")
+
+
+def _has_node_names(sheet: Sheet) -> bool:
+    """Whether the table is a square matrix after a first column that names its rows."""
+    first, rest = sheet.columns[0], sheet.columns[1:]
+    if len(rest) != len(sheet) or (rest[0].levels is not None and not sheet.is_mostly_numbers(rest[0])):
+        return False
+    if set(cell_texts(first)) == {column.name for column in rest}:
+        return True
+    return not has_edge_header(sheet) and (first.levels is not None or sheet.has_row_names())
+
+
+def read_matrix(sheet: Sheet, weights: str | None) -> Matrix:
+    """The matrix, in the order of its rows. With `weights="ignore"` every entry but 0 is a certain edge."""
+    labelled = _has_node_names(sheet)
+    columns = sheet.columns[int(labelled) :]
+    if not labelled and columns[0].levels is not None and not sheet.is_mostly_numbers(columns[0]):
+        raise InputError(f"it names {len(sheet):,} rows and {len(columns) - 1:,} columns, so is not a square matrix.")
+    if len(columns) != len(sheet):
+        raise InputError(
+            f"{len(sheet):,} rows of {len(columns):,} cells are not a square matrix. If each row is an edge, pass "
+            "weights='ignore' to read its first two cells."
+        )
+    if weights not in (None, "ignore"):
+        raise InputError(f"weights={weights!r} names a column of an edge list, and this is a matrix.")
+    matrix = sheet.numbers(columns) != 0 if weights else read_probabilities(sheet, columns)
+    names: list[Any] | None = [column.name for column in columns] if columns[0].name is not None else None
+    if labelled:
+        rows = cell_texts(sheet.columns[0])
+        if names is not None and set(names) != set(rows):
+            spelling = {row.casefold(): row for row in rows}
+            names = [spelling.get(name.casefold(), name) for name in names]
+        numbered = names == [str(index) for index in range(len(rows))] and not set(names) & set(rows)
+        if len(set(rows)) < len(rows) or (names is not None and not numbered and set(names) != set(rows)):
+            raise InputError("the rows and the columns of the matrix must name the same nodes, once each.")
+        if names is not None and not numbered:
+            position = {name: index for index, name in enumerate(names)}
+            matrix = matrix[:, [position[name] for name in rows]]
+        names = rows
+    if names is not None and all(name.isdecimal() for name in names):
+        names = [int(name) for name in names]
+    return Matrix(matrix, names)

@@ -1,0 +1,451 @@
+"""`Dataset`: labelled rows, what their labels mean, and how other tables are matched to those rows."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sleepjax.errors import InputError, check_choice, check_count, check_numbers, unknown_name
+from sleepjax.io.files import TextOptions
+
+# --- How a data set was made from a table, so that another table can be read in the same way ---
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadOptions:
+    """The options of `load_dataset` that say what to do with the rows and columns."""
+
+    text: TextOptions
+    label: Any = None
+    task: str | None = None
+    drop: Any = None
+    keep: Any = None
+    categorical: Any = None
+    categories: str = "one-hot"
+    missing: str = "fill"
+    totals: str | None = None
+
+    def assuming(self, assumed: dict[str, Any]) -> "ReadOptions":
+        """This recipe with the options that a refusal assumes."""
+        return dataclasses.replace(self, text=self.text.assuming(assumed), totals=assumed.get("totals", self.totals))
+
+
+class Field(NamedTuple):
+    """A column without its cells. `levels` are its categories, and `is_text` says that they were not numbers."""
+
+    position: int
+    name: str | None
+    levels: tuple[str, ...] | None
+    is_text: bool
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Schema:
+    """The columns that a data set's features and labels came from.
+
+    Attributes:
+        source: what the table was called.
+        header: the name, if any, of every column of the table.
+        first_index: the number of a LIBSVM file's first feature.
+        is_borrowed: whether all this was taken from another table, by `like=`.
+    """
+
+    source: str
+    options: ReadOptions
+    header: tuple[str | None, ...]
+    columns: tuple[Field, ...]
+    label: Field
+    first_index: int | None = None
+    is_from_like: bool = False
+
+
+# --- The data set ---
+
+
+class Split(NamedTuple):
+    """Two disjoint parts of one data set."""
+
+    train: "Dataset"
+    test: "Dataset"
+
+
+class Unsplit(NamedTuple):
+    """The rows of a data set before any split: their number, and their labels if they have any."""
+
+    length: int
+    labels: np.ndarray | None
+
+
+class Dataset:
+    """Rows of raw features with one label each. Immutable, and equal only to itself.
+
+    Args:
+        features: rows x d numbers, as an array or a DataFrame. A vector is one feature. `load_dataset` also takes
+            categories and missing cells.
+        labels: one text or number for each row.
+        task: "binary", "multiclass" or "regression". Inferred from the labels if left out.
+        positive: a label to set against all the others, which makes the task binary.
+        feature_names: by default a DataFrame's columns, or x0, x1, ...
+        name: what results and plots call the data.
+        notes: sentences on how the data was read.
+
+    Attributes:
+        features: a read-only float copy, unscaled. float32 stays float32.
+        labels: the original values, also when `positive` is given.
+        classes: the sorted distinct labels; [negative, positive] for a binary task; None for regression.
+        targets: each row's int32 index into `classes`, or its float label for regression.
+        missing: a mask of the cells of `features` that `load_dataset` filled in, or None if there are none.
+        index: each row's label in the pandas object that it came from, or its number in the file; None for arrays.
+        unlabelled: how many rows `load_dataset` dropped for want of a label.
+        label_name: the name of the column that the labels came from, if it had one.
+        schema: the columns and categories that `load_dataset` made the features from, for its `like=`.
+        rows, source: for a part made by `split`, its indices into the parent and the parent's fingerprint.
+
+    Example:
+        >>> data = Dataset([[0.1], [0.7], [0.4]], ["cat", "dog", "eel"], positive="dog")
+        >>> data.task, data.targets.tolist()
+        ('binary', [0, 1, 0])
+    """
+
+    features: np.ndarray
+    labels: np.ndarray
+    task: str
+    classes: np.ndarray | None
+    targets: np.ndarray
+    positive: Any
+    feature_names: tuple[str, ...]
+    name: str
+    notes: tuple[str, ...]
+    missing: np.ndarray | None = None
+    index: np.ndarray | None = None
+    unlabelled: int = 0
+    label_name: str | None = None
+    schema: Schema | None = None
+    rows: np.ndarray | None = None
+    source: str | None = None
+    _origin: tuple[Unsplit, np.ndarray]
+
+    def __init__(
+        self,
+        features: Any,
+        labels: Any,
+        *,
+        task: str | None = None,
+        positive: Any = None,
+        feature_names: Iterable[object] | None = None,
+        name: str = "data",
+        notes: Iterable[str] = (),
+    ) -> None:
+        matrix, values = _check_features(features), check_labels(labels)
+        if len(values) != len(matrix):
+            raise InputError(f"features has {len(matrix):,} rows, but there are {len(values):,} labels.")
+        index = _shared_index(features, labels)
+        if feature_names is None:
+            feature_names = getattr(features, "columns", [f"x{index}" for index in range(matrix.shape[1])])
+        names = tuple(map(str, feature_names))
+        if len(names) != matrix.shape[1]:
+            raise InputError(f"features has {matrix.shape[1]} columns, but there are {len(names)} feature_names.")
+        columns = tuple(map(str, getattr(features, "columns", names)))
+        if columns != names and sorted(columns) == sorted(names):
+            raise InputError("feature_names lists the columns of features in another order. Pass features[names].")
+        task, classes, positive = resolve_classes(values, task, positive)
+        self._fill(
+            features=matrix,
+            labels=values,
+            task=task,
+            classes=classes,
+            targets=encode_targets(values, classes, positive),
+            positive=positive,
+            feature_names=names,
+            index=index,
+            name=str(name),
+            notes=tuple(notes),
+        )
+
+    def _fill(self, **fields: Any) -> None:
+        for value in fields.values():
+            if isinstance(value, np.ndarray):
+                value.setflags(write=False)
+        vars(self).update(fields)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"A Dataset is immutable. Build a new one to change {name!r}.")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self.name!r}: {self.describe()}>"
+
+    def describe(self) -> str:
+        """The size and the task, in a few words."""
+        if self.classes is None:
+            task = f"regression on {self.targets.min():g} to {self.targets.max():g}"
+        elif self.task == "binary":
+            (negative, positive), count = self.classes.tolist(), int(self.targets.sum())
+            task = f"binary, {positive!r} ({count:,}) against {negative!r} ({len(self) - count:,})"
+        else:
+            task = f"{len(self.classes)} classes"
+        return f"{len(self):,} rows x {self.features.shape[1]} features, {task}"
+
+    @property
+    def origin(self) -> tuple[Unsplit, np.ndarray]:
+        """The rows before any split, and where these stand among them."""
+        return (Unsplit(len(self), self.index), np.arange(len(self))) if self.rows is None else self._origin
+
+    def with_gaps(self, rows: Any = slice(None)) -> np.ndarray:
+        """A copy of these rows of `features`, with NaN again in the cells that were missing."""
+        features = self.features[rows]
+        return features.copy() if self.missing is None else np.where(self.missing[rows], np.nan, features)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the features, their gaps, the labels, the task and the classes. Names and notes are left out."""
+        classes = None if self.classes is None else self.classes.tolist()
+        layout = (self.features.shape, self.features.dtype.str, self.labels.dtype.str, self.task, classes)
+        digest = hashlib.sha256(repr(layout).encode())
+        for array in (self.features, self.labels, *([] if self.missing is None else [self.missing])):
+            digest.update(np.ascontiguousarray(array).view(np.uint8).data)
+        return digest.hexdigest()
+
+    def split(self, fraction: float = 0.5, key: int = 0, *, shuffle: bool = True) -> Split:
+        """Shuffle the rows with the seed `key`, and put `fraction` of them in `train` and the rest in `test`.
+
+        With `shuffle=False` the rows keep their order, so that for rows in time order `train` is the past.
+        Both parts keep this data set's task and classes, even where one lacks a class.
+
+        >>> Dataset([1.0, 2.0, 3.0, 4.0], [0, 1, 0, 1]).split(0.25, shuffle=False).test.rows.tolist()
+        [1, 2, 3]
+        """
+        check_choice("shuffle", shuffle, (True, False))
+        count = round(float(check_numbers("fraction", fraction, 0, 1, ndim=0)) * len(self))
+        if not 0 < count < len(self):
+            raise InputError(f"fraction={fraction} of {len(self):,} rows leaves one part empty.")
+        rng = np.random.default_rng(check_count("key", key, low=0))
+        order, how = (rng.permutation(len(self)), "shuffled") if shuffle else (np.arange(len(self)), "in order")
+        return Split(self._part("train", order[:count], how), self._part("test", order[count:], how))
+
+    def _part(self, role: str, rows: np.ndarray, how: str) -> "Dataset":
+        whole, places = self.origin
+        return self._changed(
+            **{field: getattr(self, field)[rows] for field in ("features", "labels", "targets")},
+            missing=self.missing[rows] if self.missing is not None and self.missing[rows].any() else None,
+            index=None if self.index is None else self.index[rows],
+            name=f"{self.name} ({role})",
+            notes=(*self.notes, f"The {role} part: {len(rows):,} of {len(self):,} rows, {how}."),
+            rows=rows,
+            _origin=(whole, places[rows]),
+            source=self.fingerprint,
+        )
+
+    def _changed(self, **fields: Any) -> "Dataset":
+        """A copy with other values in these fields. It shares the rest."""
+        changed = object.__new__(Dataset)
+        changed._fill(**{name: value for name, value in vars(self).items() if name != "fingerprint"} | fields)
+        return changed
+
+
+def _check_features(features: Any) -> np.ndarray:
+    if hasattr(features, "select_dtypes"):
+        other = features.select_dtypes(exclude=["number", "bool"]).columns
+        if len(other):
+            raise InputError(f"Column {other[0]!r} is not numeric. load_dataset(frame, label=...) encodes categories.")
+    matrix = check_numbers("features", features.toarray() if hasattr(features, "toarray") else features, ndim=(1, 2))
+    dtype = np.float32 if matrix.dtype.itemsize <= 4 else np.float64
+    return np.array(matrix.reshape(len(matrix), -1), dtype=dtype, order="C")
+
+
+def is_default_index(index: Any) -> bool:
+    """Whether a pandas index is 0, 1, 2, ..., as when nobody gave it labels."""
+    return index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index)))
+
+
+def _shared_index(features: Any, labels: Any) -> np.ndarray | None:
+    """The rows' labels, if pandas gave any. Two indexes are refused if pairing by position would go against them."""
+    indexes = [part.index for part in (features, labels) if hasattr(part, "iloc")]
+    if len(indexes) == 2 and not indexes[0].equals(indexes[1]):
+        reordered = indexes[0].nlevels == indexes[1].nlevels and indexes[0].isin(indexes[1]).all()
+        if reordered or not any(map(is_default_index, indexes)):
+            raise InputError(
+                f"features and labels have {'the same index in different orders' if reordered else 'different indexes'}"
+                ". Pass labels.loc[features.index] to pair them by index, or labels.to_numpy() to pair them by "
+                "position."
+            )
+    return np.array(indexes[0]) if indexes else None
+
+
+# --- Labels, tasks and classes ---
+
+TASKS = ("binary", "multiclass", "regression")
+FEW_CLASSES = 20
+
+
+def check_labels(labels: Any) -> np.ndarray:
+    """A 1-D copy of `labels`, all text or all numbers, with none missing."""
+    values = np.array(labels, dtype=object if isinstance(labels, list | tuple) else None)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1:
+        raise InputError(f"labels must be a vector with one label a row, but has shape {values.shape}.")
+    if values.dtype.kind == "O":
+        items = values.tolist()
+        is_text = np.array([isinstance(item, str | bytes) for item in items])
+        if is_text.any() and not is_text.all():
+            index = int(is_text.argmin())
+            raise InputError(f"labels must be all text or all numbers, but is {items[index]!r} at index {index}.")
+        values = np.array(items)
+    if values.dtype.kind == "S":
+        values = np.char.decode(values)
+    if values.dtype.kind in "mMc":
+        raise InputError(f"labels must be text or real numbers, not {values.dtype}.")
+    return values if values.dtype.kind in "Ubiu" else check_numbers("labels", values, ndim=1)
+
+
+def infer_task(labels: np.ndarray) -> str:
+    """Two values are binary. Text, a few whole numbers, or a well-filled run of them are classes. Else regression."""
+    values, counts = np.unique(labels, return_counts=True)
+    if len(values) <= 2:
+        return "binary"
+    if values.dtype.kind == "U":
+        return "multiclass"
+    if np.any(values != np.round(values)):
+        return "regression"
+    numbered = values[0] in (0, 1) and np.all(np.diff(values) == 1) and counts.min() >= max(2, counts.max() / 4)
+    return "multiclass" if len(values) <= FEW_CLASSES or numbered else "regression"
+
+
+def find_class(values: np.ndarray, wanted: Any) -> Any:
+    """The label that `wanted` names. The text "2" names the number 2, and letter case matters only between labels."""
+    known = values.tolist()
+    spelling = str(wanted).strip()
+    matches = [value for value in known if str(value) == spelling]
+    matches = matches or [value for value in known if str(value).casefold() == spelling.casefold()]
+    if not matches and values.dtype.kind != "U":
+        try:
+            matches = values[values == float(wanted)].tolist()
+        except (TypeError, ValueError):
+            matches = []
+    if len(matches) != 1:
+        raise unknown_name("positive class", wanted, known)
+    return matches[0]
+
+
+def resolve_classes(labels: np.ndarray, task: str | None, positive: Any) -> tuple[str, np.ndarray | None, Any]:
+    """The task, its classes and the positive label as `labels` spells it."""
+    if task is not None:
+        check_choice("task", task, TASKS)
+    if positive is not None and task not in (None, "binary"):
+        raise InputError(f"positive= makes a binary task, so it cannot be combined with task={task!r}.")
+    task = "binary" if positive is not None else task or infer_task(labels)
+    if task == "regression":
+        if labels.dtype.kind == "U":
+            raise InputError(f"Regression needs numeric labels, but the first is {labels[0].item()!r}.")
+        return task, None, None
+    values = np.unique(labels)
+    if len(values) < 2:
+        raise InputError(f"Every label is {values[0].item()!r}, and classification needs at least two classes.")
+    if positive is None:
+        if task == "binary" and len(values) > 2:
+            raise InputError(f"The labels take {len(values):,} values. For a binary task, pick one with positive=.")
+        return task, values, None
+    positive = find_class(values, positive)
+    if len(values) > 2:
+        return task, np.array([f"not {positive}", positive], dtype=object), positive
+    return task, values if values[1] == positive else values[::-1].copy(), positive
+
+
+def encode_targets(labels: np.ndarray, classes: np.ndarray | None, positive: Any) -> np.ndarray:
+    """Each label's index into `classes`, or the labels as floats where there are no classes."""
+    if classes is None:
+        return labels if labels.dtype.kind == "f" else labels.astype(float)
+    return (np.searchsorted(classes, labels) if positive is None else labels == positive).astype(np.int32)
+
+
+# --- Matching a pandas object's rows to a data set's, by its index ---
+
+_BY_POSITION = "or pass a plain array to match them by position."
+
+
+def as_pandas(values: Any) -> Any:
+    """A DataArray, or a list of Series as rows, as a pandas object that keeps the labels. Anything else is kept."""
+    if hasattr(values, "to_pandas") and getattr(values, "ndim", 0) in (1, 2):
+        return values.transpose(..., *{"arm"} & set(values.dims)).to_pandas()
+    if isinstance(values, list | tuple) and values and all(hasattr(row, "iloc") and row.ndim == 1 for row in values):
+        import pandas
+
+        names = values[0].index
+        if not all(row.index.equals(names) or _same_labels(row.index, names) for row in values):
+            raise InputError(f"The Series in a list have different labels. Give them one index, {_BY_POSITION}")
+        rows = [(row if row.index.equals(names) else row.loc[names]).to_numpy() for row in values]
+        return pandas.DataFrame(rows, columns=names)
+    return values
+
+
+def align_rows(data: Dataset, what: str, values: Any) -> Any:
+    """`values` in the order of the data's rows, if they have an index. Anything else is kept."""
+    values = as_pandas(values)
+    return values.iloc[row_positions(data, what, values.index)] if hasattr(values, "iloc") else values
+
+
+def row_positions(data: Dataset, what: str, index: Any) -> np.ndarray | slice:
+    """Where each of the data's rows stands in `index`, which may also hold the other rows that it was split from.
+
+    An index of 0, 1, 2, ... may be labels or mere positions, and is refused where the two readings differ.
+    """
+    whole, places = data.origin
+    labels = _as_index(np.arange(whole.length) if whole.labels is None else whole.labels)
+    own, is_part = labels[places], data.rows is not None
+    if index.equals(own):
+        return slice(None)
+    if index.equals(labels):
+        return places
+    if is_default_index(index):
+        if len(index) == len(data) and is_part:
+            return slice(None)
+        if len(index) == whole.length + data.unlabelled and _is_within(labels, index):
+            _check_one_reading(what, labels.is_monotonic_increasing)
+            return own.to_numpy()
+        if len(index) == whole.length:
+            return places
+    elif _is_within(own, index):
+        _check_one_reading(what, whole.labels is not None or (is_part and len(index) == len(data)))
+        return index.get_indexer(own)
+    elif len(index) == len(data):
+        # Rows that are only numbered say nothing against an index of another kind.
+        if is_default_index(labels) and not (index.isin(labels).any() if is_part else labels.isin(index).all()):
+            return slice(None)
+        absent = own[~own.isin(index)].tolist()
+        cause = f"lacks the row {absent[0]!r}" if absent else "repeats a label"
+        raise InputError(
+            f"{what} and {data.name} label their rows differently: the index of the former {cause}. "
+            f"Give them the same index, {_BY_POSITION}"
+        )
+    raise InputError(f"{what} has {len(index):,} rows, but {data.name} has {len(data):,}.")
+
+
+def _as_index(labels: np.ndarray) -> Any:
+    import pandas
+
+    return pandas.Index(labels.tolist() if labels.dtype == object else labels)
+
+
+def _is_within(labels: Any, index: Any) -> bool:
+    return index.is_unique and labels.nlevels == index.nlevels and bool(labels.isin(index).all())
+
+
+def _same_labels(one: Any, other: Any) -> bool:
+    return _is_within(one, other) and _is_within(other, one)
+
+
+def _check_one_reading(what: str, is_plain: bool) -> None:
+    if not is_plain:
+        raise InputError(
+            f"The index of only one of {what} and the data is shuffled, so their rows could be paired in two ways. "
+            f"Make both from DataFrames with one index, {_BY_POSITION}"
+        )

@@ -1,0 +1,279 @@
+"""`load_dataset`: from a file, a name or a DataFrame to a Dataset."""
+
+import dataclasses
+import difflib
+import inspect
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sleepjax.errors import InputError, check_choice
+from sleepjax.io import download
+from sleepjax.io.columns import choose_columns
+from sleepjax.io.dataset import Dataset, Field, ReadOptions, Schema, encode_targets, resolve_classes
+from sleepjax.io.encoding import (
+    IN_USE,
+    columns_like,
+    complete_rows,
+    encode_features,
+    encode_labels,
+    features_like,
+    labels_like,
+    match_columns,
+    schema_of,
+)
+from sleepjax.io.files import TextOptions, announce, errors_about, existing_file, read_or_refuse, uncompressed_name
+from sleepjax.io.formats import LabelledSheet, read_file
+from sleepjax.io.sheet import from_array, from_frame, without_totals
+
+
+def load_dataset(
+    source: Any,
+    *,
+    like: Any = None,
+    label: str | int | None = None,
+    positive: Any = None,
+    task: str | None = None,
+    drop: Any = (),
+    keep: Any = (),
+    categorical: Any = (),
+    categories: str | None = None,
+    missing: str | None = None,
+    totals: str | None = None,
+    folder: str | os.PathLike[str] | None = None,
+    name: str | None = None,
+    quiet: bool = False,
+    **text_options: Any,
+) -> Dataset:
+    """Read labelled data, and say how it was read. What is ambiguous is refused, with the options that settle it.
+
+    Without `label`, the label is the column that the file declares; or the one called `label` or `target`; or a first
+    or last one called `class`, `outcome` or `y`; or an ARFF file's last attribute; or the last column, if it holds
+    classes and no other is as likely; or, in a file without names, the first, if it is the only one of its kind. That
+    last rule is wrong for a regression table whose one categorical feature comes first. Outside ARFF, a last column of
+    measurements needs `task="regression"`.
+
+    Empty cells, `?`, `NA`, `N/A`, `#N/A`, `NaN` and `null` are missing, and among numbers so are `none`, `-` and `.`. A
+    row without a label is dropped. An unnamed index, ids, empty columns and text that hardly repeats, such as names and
+    dates, are left out. Numbers with units or stray text, columns of a date type, and over 200 categories are refused.
+
+    Args:
+        source: a file (CSV and the like, LIBSVM, ARFF, KEEL, Parquet, .npz or .npy, perhaps compressed); a DataFrame
+            or a matrix; one of the abstention paper's nine names; "openml:ID"; or a name that scikit-learn bundles.
+            Text formats are told by their content. A .npz file holds `X` and `y`, and is never unpickled.
+        like: a data set whose options, columns, categories, medians and classes to use, as a test file needs those of
+            its training file. Columns are matched by name where both have names, and a new category counts as missing.
+            Given a file, that is read first, with the same options.
+        label: the label column, as a name in any letter case, a position from 0, "first" or "last".
+        positive: a label to set against all the others.
+        task: "binary", "multiclass" or "regression". Two distinct labels are binary. Text, up to 20 whole numbers, or
+            a run of class numbers from 0 or 1 with similar counts are multiclass. Other numbers are regression.
+        drop: columns to leave out.
+        keep: columns that are features, even if they look like ids.
+        categorical: columns that hold categories, even if they look like numbers.
+        categories: "one-hot" (the default) gives a 0/1 feature for each category, and "codes" keeps one column,
+            numbered in sorted order.
+        missing: "fill" (the default) a number with its column's median and a category with all zeros or code -1,
+            "drop" the row, or raise an "error".
+        totals: "drop" or "keep" rows at the ends that look like totals or averages. By default they are refused.
+        folder: where to find the file, or the nine by name. Nothing is then downloaded for those.
+        name: what results and plots call the data.
+        quiet: do not say on standard error how the data was read. `notes` keeps the same account.
+        text_options: for a file that is ambiguous. `sep` is the character between cells, with " " for any white space;
+            `decimal` is "." or ","; `header` says whether the first row holds names; `skip` counts lines to pass over;
+            `encoding` is for a file that is not UTF-8; `spellings` is "merge" or "keep", for texts that differ only in
+            letter case or a final period.
+
+    Example:
+        >>> load_dataset("digits", positive=8, quiet=True)
+        <Dataset 'digits': 1,797 rows x 64 features, binary, 8 (174) against 'not 8' (1,623)>
+    """
+    options = TextOptions.from_keywords(text_options, tuple(inspect.signature(load_dataset).parameters)[1:-1])
+    check_choice("categories", categories, (None, "one-hot", "codes"))
+    check_choice("missing", missing, (None, "fill", "drop", "error"))
+    if isinstance(source, Dataset):
+        if label is not None or like is not None or np.size(drop) or np.size(categorical):
+            raise InputError("A Dataset's columns are settled, so like=, label=, drop= and categorical= do not apply.")
+        return _with_task(source, positive, task, name)
+    place = None if folder is None else Path(folder).expanduser()
+    columns: dict[str, Any] = {"label": label, "drop": drop, "keep": keep, "categorical": categorical}
+
+    def recipe(usual: ReadOptions) -> ReadOptions:
+        return ReadOptions(
+            dataclasses.replace(usual.text, **text_options),
+            task=task,
+            categories=categories or usual.categories,
+            missing=missing or usual.missing,
+            totals=totals or usual.totals,
+            **columns,
+        )
+
+    if isinstance(like, str | os.PathLike) or hasattr(like, "iloc"):
+        like = _load(like, place, recipe(ReadOptions(options)), positive, None, None, quiet)
+        columns.clear()
+    usual = ReadOptions(options) if like is None else schema_of(like).options
+    return _load(source, place, recipe(usual), positive, like, name, quiet)
+
+
+def _load(
+    source: Any,
+    folder: Path | None,
+    recipe: ReadOptions,
+    positive: Any,
+    like: Dataset | None,
+    name: str | None,
+    quiet: bool,
+) -> Dataset:
+    source = _resolve(source, folder)
+    title = source.name if isinstance(source, Path) else source if isinstance(source, str) else "data"
+    name = name or (uncompressed_name(source).stem if isinstance(source, Path) else title)
+
+    def encode(assumed: dict[str, Any]) -> Dataset:
+        if like is None:
+            return _encode(source, folder, recipe.assuming(assumed), positive, title, name)
+        return _encode_like(source, folder, recipe.assuming(assumed), like, title, name)
+
+    with errors_about(title):
+        if like is not None and (positive is not None or recipe.task not in (None, like.task)):
+            like = _with_task(like, positive, recipe.task, None)
+        data = read_or_refuse(encode)
+    IN_USE.add(schema_of(data))
+    announce(" ".join([f"{title}: {data.describe()}.", *data.notes]), quiet)
+    return data
+
+
+def _encode(source: Any, folder: Path | None, recipe: ReadOptions, positive: Any, title: str, name: str) -> Dataset:
+    found, notes = _read(source, folder, recipe), list[str]()
+    if positive is None and recipe.label is None and recipe.task in (None, "binary"):
+        positive = found.positive
+    sheet = found.sheet
+    sheet.check_not_only_names()
+    columns, label = choose_columns(found, _with_declared_label(recipe, found), notes)
+    rows = complete_rows(sheet, columns, label, recipe.missing, notes)
+    encoded, labels = encode_features(columns, rows, recipe.categories, notes), encode_labels(label, rows)
+    *fields, label_field = (
+        Field(one.position, one.name, one.levels, sheet.columns[one.position].levels is not None)
+        for one in (*columns, label)
+    )
+    schema = Schema(
+        title, recipe, tuple(one.name for one in sheet.columns), tuple(fields), label_field, found.first_index
+    )
+    # Declared categories are classes, even if they are many numbers.
+    has_classes = label.declared and positive is None and len(np.unique(labels)) > 2
+    del found, sheet, columns, label  # Frees the table before the Dataset takes its own copy of the features.
+    data = Dataset(
+        encoded.features,
+        labels,
+        task=recipe.task or ("multiclass" if has_classes else None),
+        positive=positive,
+        feature_names=encoded.names,
+        name=name,
+        notes=notes,
+    )
+    return data._changed(
+        missing=encoded.missing, label_name=label_field.name, schema=schema, **_kept(source, rows, recipe)
+    )
+
+
+def _encode_like(
+    source: Any, folder: Path | None, recipe: ReadOptions, like: Dataset, title: str, name: str
+) -> Dataset:
+    schema, notes = schema_of(like), list[str]()
+    sheet = _read(source, folder, recipe, schema).sheet
+    pairs = zip(match_columns(sheet, schema, schema.columns), schema.columns, strict=True)
+    if as_text := [column.position for column, field in pairs if field.is_text and column.levels is None]:
+        sheet = _read(source, folder, recipe, schema, as_text).sheet  # "01" and "none" were categories in `like`.
+    columns, label = columns_like(sheet, schema, recipe, notes)
+    rows = complete_rows(sheet, columns, label, recipe.missing, notes)
+    encoded, labels = features_like(like, columns, rows, notes), labels_like(like, sheet, label, rows)
+    return like._changed(
+        features=np.ascontiguousarray(encoded.features),
+        missing=encoded.missing,
+        labels=labels,
+        targets=encode_targets(labels, like.classes, like.positive),
+        name=name,
+        notes=tuple(notes),
+        schema=dataclasses.replace(schema, is_from_like=True),
+        rows=None,
+        source=None,
+        **_kept(source, rows, recipe),
+    )
+
+
+def _kept(source: Any, rows: np.ndarray, recipe: ReadOptions) -> dict[str, Any]:
+    """What a Dataset says of which `rows` of its source it holds."""
+    index = np.asarray(source.index) if hasattr(source, "iloc") else np.arange(len(rows))
+    known = len(index) == len(rows) and not isinstance(source, np.ndarray)
+    return {"index": index[rows] if known else None, "unlabelled": int((~rows).sum()) * (recipe.missing == "fill")}
+
+
+def _with_declared_label(recipe: ReadOptions, found: LabelledSheet) -> ReadOptions:
+    """The recipe with the label that the source names. Of several, one must be chosen, and the rest are left out."""
+    if len(found.labels) < 2:
+        return recipe if recipe.label is not None else dataclasses.replace(recipe, label=next(iter(found.labels), None))
+    if recipe.label is None:
+        raise InputError(
+            f"it is a multi-target data set, with the labels {', '.join(found.labels):.200}. Choose one with label=."
+        )
+    wanted = [found.sheet.find(recipe.label), *found.sheet.find_all(recipe.keep)]
+    others = [column for column in found.sheet.find_all(found.labels) if column not in wanted]
+    return dataclasses.replace(recipe, drop=[column.handle for column in (*found.sheet.find_all(recipe.drop), *others)])
+
+
+def _resolve(source: Any, folder: Path | None) -> Any:
+    """A file as a Path and a name as a str. A file wins over a name, except that `folder` is searched by name first."""
+    if not isinstance(source, str | os.PathLike):
+        return source
+    path = (folder or Path()) / Path(source).expanduser()
+    text = os.fspath(source)
+    known = text.lower() if text.lower().startswith("openml:") else download.known_name(text)
+    if known and ((folder and known in download.PAPER) or not os.path.isfile(path)):
+        return known
+    if not os.path.exists(path) and text == path.stem:
+        nearest = difflib.get_close_matches(text.lower(), download.NAMES, n=1)
+        hint = f"Did you mean {nearest[0]!r}?" if nearest else f"The names are {', '.join(download.NAMES)}."
+        raise InputError(f"The file {path} does not exist, and no data set has that name. {hint}")
+    return existing_file(path)
+
+
+def _read(
+    source: Any, folder: Path | None, recipe: ReadOptions, like: Schema | None = None, as_text: Collection[int] = ()
+) -> LabelledSheet:
+    if isinstance(source, Path):
+        found = read_file(source, recipe, like, as_text)
+    elif isinstance(source, np.ndarray):
+        found = LabelledSheet(from_array(source))
+    elif hasattr(source, "iloc") and source.ndim == 2:
+        found = LabelledSheet(from_frame(source))
+    else:
+        return _read_named(source, folder, recipe.text)
+    return found if found.rest_are_features else found._replace(sheet=without_totals(found.sheet, recipe.totals))
+
+
+def _read_named(source: Any, folder: Path | None, options: TextOptions) -> LabelledSheet:
+    if not isinstance(source, str):
+        raise InputError(
+            f"load_dataset takes a path, a name or a DataFrame, not a {type(source).__name__}. For features and labels "
+            "in memory, use Dataset(features, labels)."
+        )
+    if source in download.BUNDLED:
+        return download.read_bundled(source)
+    if source in download.PAPER:
+        return download.read_paper(source, folder, options)
+    number = source.removeprefix("openml:").strip()
+    if not number.isdecimal():
+        raise InputError("an OpenML data set goes by its number, as in 'openml:1471'.")
+    return download.read_openml(int(number))
+
+
+def _with_task(data: Dataset, positive: Any, task: str | None, name: str | None) -> Dataset:
+    if positive is None and task is None and name is None:
+        return data
+    if positive is None and task is None:
+        positive, task = data.positive, data.task
+    task, classes, positive = resolve_classes(data.labels, task, positive)
+    targets = encode_targets(data.labels, classes, positive)
+    return data._changed(task=task, classes=classes, positive=positive, targets=targets, name=name or data.name)
