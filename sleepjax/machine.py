@@ -15,6 +15,7 @@ import psutil
 
 _CGROUP, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _DEVICE_FILES = Path("/dev")
+Devices = tuple[Any, ...]  # of `jax.Device`, which mypy cannot follow
 
 
 def device_name() -> str:
@@ -76,9 +77,9 @@ def _limits(controller: str, name: str) -> list[list[str]]:
     return found
 
 
-def devices() -> list[Any]:
+def devices() -> Devices:
     """All local devices, or only the one chosen with `jax.default_device`."""
     chosen = jax.default_device.value
     if chosen is None:
-        return jax.local_devices()
-    return jax.local_devices(backend=chosen) if isinstance(chosen, str) else [chosen]
+        return tuple(jax.local_devices())
+    return tuple(jax.local_devices(backend=chosen)) if isinstance(chosen, str) else (chosen,)

@@ -1,14 +1,16 @@
-"""Checks of the arguments that `rollout` and `simulate` share."""
+"""Checks of the arguments of `rollout` and `simulate`."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Iterable, Sequence, Set, Sized
 from itertools import islice
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import KeyPath
+from jax.typing import ArrayLike
 
+from sleepjax.compiler.primitives import Tree
 from sleepjax.engine.ledger import ALWAYS_RECORDED, RECORDABLE
 from sleepjax.errors import InputError, check_count, check_numbers, unknown_name
 from sleepjax.protocol.learner import Needs, label_of, needs_of
@@ -17,13 +19,18 @@ from sleepjax.protocol.validation import holds_numbers
 
 MAX_HORIZON = 10**9  # a fault's round and cause share 32 bits
 MAX_CHECKPOINTS = 10**7
+MAX_INDEX = 2**31 - 1
+MAX_LISTED = 10**7
+MAX_SHARDS = 10**6
+Checkpoints = int | str | Iterable[int]  # a count, "all", or rounds
+Record = str | Metric | Iterable[str | Metric] | None
 
 
-def check_horizon(horizon: Any) -> int:
+def check_horizon(horizon: object) -> int:
     return check_count("horizon", horizon, high=MAX_HORIZON)
 
 
-def checkpoint_times(checkpoints: Any, horizons: Sequence[int]) -> np.ndarray:
+def checkpoint_times(checkpoints: Checkpoints, horizons: Sequence[int]) -> np.ndarray:
     """The rounds at which runs are read, ascending. Several horizons are all among them.
 
     >>> checkpoint_times(4, [1000]).tolist()
@@ -48,10 +55,41 @@ def checkpoint_times(checkpoints: Any, horizons: Sequence[int]) -> np.ndarray:
     return np.union1d(times, horizons if len(set(horizons)) > 1 else []).astype(np.int32)
 
 
-def check_record(record: Any) -> tuple[Any, ...]:
+def check_indices(name: str, given: int | Iterable[int]) -> Sequence[int]:
+    """A count as a range, or a list of distinct indices in the order given."""
+    if not np.iterable(given) or isinstance(given, str):
+        return range(check_count(name, given, high=MAX_INDEX))
+    if isinstance(given, range) and given and given.step == 1 and 0 <= given.start < given.stop <= MAX_INDEX:
+        return given
+    listed = given if isinstance(given, Sized) else list(islice(given, MAX_LISTED + 1))
+    if len(listed) > MAX_LISTED:
+        raise InputError(f"A list of {name} is limited to {MAX_LISTED:,} entries. Give a count or a range.")
+    try:
+        indices = np.asarray(list(listed) if isinstance(listed, Set) else listed)
+    except ValueError:  # ragged
+        indices = np.empty(0)
+    whole = indices.ndim == 1 and indices.size and indices.dtype.kind in "iu"
+    if not whole or indices.min() < 0 or indices.max() > MAX_INDEX:
+        raise InputError(f"{name} must be a count, or a list of whole numbers from 0 to {MAX_INDEX:,}.")
+    if len(np.unique(indices)) < len(indices):
+        raise InputError(f"{name} repeats an index, which would count one run twice.")
+    return indices.tolist()
+
+
+def check_shard(shard: Sequence[int]) -> tuple[int, int]:
+    """(index, count), where index `count` is index 0, so that job arrays may count from 0 or from 1."""
+    if np.shape(shard) != (2,):
+        raise InputError(f"shard must be (index, count), not {shard!r}.")
+    count = check_count("The number of shards", shard[1], high=MAX_SHARDS)
+    return check_count("The shard's index", shard[0], 0, count) % count, count
+
+
+def check_record(record: Record) -> tuple[str | Metric, ...]:
     """The names and metrics in `record`, each once, in the order of their names."""
-    listed = list(record) if np.iterable(record) and not isinstance(record, str) else [record] * (record is not None)
-    by_name: dict[str, Any] = {}
+    if record is None:
+        return ()
+    listed = list(record) if isinstance(record, Iterable) and not isinstance(record, str) else [record]
+    by_name: dict[str, str | Metric] = {}
     for one in listed:
         if not isinstance(one, str | Metric):
             raise InputError(f"record must hold names and sj.Metric objects, not {record!r:.80}.")
@@ -61,7 +99,7 @@ def check_record(record: Any) -> tuple[Any, ...]:
     return tuple(by_name[name] for name in sorted(by_name))
 
 
-def check_recorded(record: Iterable[Any], diagnostics: Iterable[str]) -> None:
+def check_recorded(record: Iterable[str | Metric], diagnostics: Iterable[str]) -> None:
     """Refuse a name that is neither built in nor among the learners' `diagnostics`."""
     known = list(dict.fromkeys([*RECORDABLE, *diagnostics]))
     for name in record:
@@ -69,7 +107,7 @@ def check_recorded(record: Iterable[Any], diagnostics: Iterable[str]) -> None:
             raise unknown_name("variable to record", name, known)
 
 
-def check_learner_form(learner: Any) -> None:
+def check_learner_form(learner: object) -> None:
     """Refuse what is not a learner at all."""
     if isinstance(learner, type):
         raise InputError(f"{learner.__name__} is a class: call it, as in {learner.__name__}().")
@@ -84,13 +122,13 @@ def check_learner_form(learner: Any) -> None:
         raise InputError(f"{label_of(learner)}'s needs must be an sj.Needs.")
 
 
-def as_arrays(setting: Any) -> Any:
+def as_arrays(setting: Tree) -> Tree:
     """A pytree with 32-bit arrays for leaves. A whole number in a float field becomes a float: 5 compiles as 5.5."""
 
-    def name(path: Any) -> str:
+    def name(path: KeyPath) -> str:
         return f"{type(setting).__name__}{jax.tree_util.keystr(path)}"
 
-    def convert(path: Any, leaf: Any) -> Any:
+    def convert(path: KeyPath, leaf: ArrayLike) -> ArrayLike:
         if isinstance(leaf, jax.core.Tracer):
             return leaf
         array = np.asarray(leaf)
@@ -107,7 +145,7 @@ def as_arrays(setting: Any) -> Any:
     return jax.tree.map_with_path(convert, setting)
 
 
-def _declared_float(setting: Any, path: Any) -> bool:
+def _declared_float(setting: object, path: KeyPath) -> bool:
     declared = None
     for step in path:
         if not dataclasses.is_dataclass(setting) or not hasattr(step, "name"):

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from sleepjax.engine.sweeps.grid import Learners
 from sleepjax.engine.sweeps.program import Compiler, Program
 from sleepjax.engine.sweeps.result import fits_in_memory, result_bytes, variables_of
 from sleepjax.engine.sweeps.runner import Display, Progress, chunks_of
@@ -53,7 +54,7 @@ def _in_words(seconds: float) -> str:
     return f"{seconds / length:.2g} {unit}" if seconds < 10 * length else f"{seconds / length:,.0f} {unit}"
 
 
-def estimate(learners: Any, env: Any, **arguments: Any) -> Estimate:
+def estimate(learners: Learners, env: object, **arguments: Any) -> Estimate:
     """The time, memory and disk that `simulate` would take with the same arguments.
 
     It compiles each program and runs it for about 0.1 s. The time includes compiling, but not saving.
@@ -63,35 +64,47 @@ def estimate(learners: Any, env: Any, **arguments: Any) -> Estimate:
     progress, began = arguments.pop("progress", None), time.perf_counter()
     sweep = Sweep(learners, env, **arguments)
     runs, rounds, disk = sweep.runs, sweep.rounds, result_bytes(variables_of(sweep))
-    drawn, budget, local = min(len(sweep.draws), sweep.drawer.at_once, _TRIAL_DRAWS), sweep.budget, tuple(devices())
+    all_draws, budget = len(sweep.draws), sweep.budget
+
+    # From here on the sweep is cut down to a trial.
     sweep.seeds = sweep.seeds[:_TRIAL_SEEDS]
+    sweep.draws = sweep.draws[-min(sweep.drawer.at_once, _TRIAL_DRAWS) :]
+    scale = runs / sweep.runs
     started = time.perf_counter()
-    worlds = next(sweep.drawer.draw(sweep.draws[-drawn:], checked=False))
-    spent_drawing = time.perf_counter() - started
-    drawing = spent_drawing * len(sweep.draws) / drawn
-    sweep.draws = sweep.draws[-drawn:]
-    groups, scale = groups_of(sweep, worlds), runs / sweep.runs
-    _compile(groups, local, Display(0, progress, sweep.started))
-    compiling = time.perf_counter() - began - spent_drawing
-    trials: dict[Any, float] = {}
-    running = tiles = 0.0
-    for group in groups:
-        program, count = group.program(local), scale * group.tile_count
-        if (kind := (program, group.times[-1])) not in trials:
-            trials[kind] = _seconds_for(program, Tile(group, 0))
-        running, tiles = running + count * trials[kind], tiles + count
-    at_once = min(budget.workers * (jax.process_count() if budget.platform == "cpu" else 1), tiles)
-    tile = max(group.lanes.width * group.run.memory(group.slots) for group in groups)
+    worlds = next(sweep.drawer.draw(sweep.draws, checked=False))
+    drawing = time.perf_counter() - started
+    groups = groups_of(sweep, worlds)
+    _compile(groups, Display(0, progress, sweep.started))
+    compiling = time.perf_counter() - began - drawing
+
+    workers = budget.workers * (jax.process_count() if budget.platform == "cpu" else 1)
+    at_once = min(workers, scale * sum(group.tile_count for group in groups))
+    seconds = compiling + drawing * all_draws / len(sweep.draws) + scale * _running_time(groups) / at_once
+
+    tile_bytes = max(group.lanes.width * group.run.memory(group.slots) for group in groups)
     leaves = {id(leaf): leaf for world in worlds for draws in world for leaf in draws.leaves}
-    held = size_in_bytes(list(leaves.values())) + sweep.drawer.redrawn * (2 + 2 * budget.workers) * (scale > 1)
-    memory, seconds = disk + held + round(at_once * tile), compiling + drawing + running / at_once
+    memory = disk + size_in_bytes(list(leaves.values())) + round(at_once * tile_bytes)
+    if scale > 1:  # Later draws are made while earlier ones run.
+        memory += sweep.drawer.redrawn * (2 + 2 * budget.workers)
     return Estimate(runs, rounds, seconds, memory, disk, fits_in_memory(disk), device_name(), compiling)
 
 
-def _compile(groups: list[Group], local: tuple[Any, ...], display: Display) -> None:
+def _running_time(groups: list[Group]) -> float:
+    """The seconds that all their tiles take, one after another. Each program is tried once for each horizon."""
+    trials: dict[tuple[Program, int], float] = {}
+    total = 0.0
+    for group in groups:
+        program = group.program(devices())
+        if (kind := (program, int(group.times[-1]))) not in trials:
+            trials[kind] = _seconds_for(program, Tile(group, 0))
+        total += group.tile_count * trials[kind]
+    return total
+
+
+def _compile(groups: list[Group], display: Display) -> None:
     with display, Compiler(groups[0].sweep.programs) as compiler:
         for group in groups:
-            compiler.start(group.program(local), group.label)
+            compiler.start(group.program(devices()), group.label)
             display.show(0, compiler.status())
         while compiler.wait(0.1):
             display.show(0, compiler.status())
@@ -102,8 +115,8 @@ def _seconds_for(program: Program, tile: Tile) -> float:
     program.executable.compiled()
     spent, t, started = 0.0, 0, time.perf_counter()
     for (progress,) in chunks_of(program, [tile], [Progress()]):
-        last = time.perf_counter() - started - spent
-        spent, each, t = spent + last, last / (progress.t - t), progress.t
+        before, spent = spent, time.perf_counter() - started
+        each, t = (spent - before) / (progress.t - t), progress.t
         if spent >= _TRIAL_SECONDS:
             break
     return spent + (int(tile.group.times[-1]) - t) * each

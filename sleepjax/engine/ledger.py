@@ -7,16 +7,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from sleepjax.errors import RunError
 from sleepjax.protocol.arrays import add_at
 from sleepjax.protocol.problem import Cause, Charge, Referee
+from sleepjax.protocol.pytrees import PyTree
 from sleepjax.protocol.sums import Sum
+
+RECORDABLE = ("action", "pulls", "observations", "expert_regret", "true_means", "optimal_plays")
+ALWAYS_RECORDED = ("loss", "regret", "abstained")
 
 # A fault is 16 x round + cause, so the least is the first. Rounds past `_LAST_ROUND` count as that one.
 NO_FAULT = 2**32 - 1
 _CAUSES, _LAST_ROUND = 16, 2**28 - 1
-_WORDS = {
+_MESSAGES = {
     Cause.BAD_ROUND: "met a non-finite loss, mean or feature (NaN or infinity) in",
     Cause.NOT_BOUNDED: "met a loss or mean outside [0, 1], against the problem's promise `bounded`, in",
     Cause.NOT_BINARY: "met a loss other than 0 or 1, against the problem's promise `binary`, in",
@@ -32,7 +37,7 @@ _WORDS = {
 }
 
 
-def fault_at(t: Array, faults: Mapping[Cause, Any]) -> Array:
+def fault_at(t: Array, faults: Mapping[Cause, ArrayLike]) -> Array:
     """The first of the `faults` that came about in round `t`."""
     fault, first = jnp.uint32(NO_FAULT), _CAUSES * jnp.minimum(t, _LAST_ROUND).astype(jnp.uint32)
     for cause in sorted(faults, reverse=True):
@@ -44,18 +49,19 @@ def fault_code(t: int, cause: Cause) -> np.uint32:
     return np.uint32(_CAUSES * min(t, _LAST_ROUND) + cause)
 
 
-def fault_round(fault: Any) -> Any:
+def fault_round(fault: Array) -> Array:
     """The round of a fault, or one beyond every horizon if there is none."""
     return jnp.where(fault == jnp.uint32(NO_FAULT), 2**31 - 1, (fault // _CAUSES).astype(jnp.int32))
 
 
 def fault_error(fault: int, label: str, run: str = "") -> RunError:
     t, cause = divmod(int(fault), _CAUSES)
-    when = f"{t}{' or later' * (t == _LAST_ROUND)}"
-    return RunError(f"{label} {_WORDS[Cause(cause)]} round {when}{f' ({run})' if run else ''}.")
+    when = f"round {t} or later" if t == _LAST_ROUND else f"round {t}"
+    where = f" ({run})" if run else ""
+    return RunError(f"{label} {_MESSAGES[Cause(cause)]} {when}{where}.")
 
 
-def is_spoiled(first: Any, now: Any, ended: Any, on_host: bool = False) -> Any:
+def is_spoiled(first: PyTree, now: PyTree, ended: ArrayLike, on_host: bool = False) -> Any:
     """Whether an array has gained a NaN or, once the run has `ended`, holds an infinity that it did not start with.
 
     A passing infinity is no fault: it may stand for the bound of an arm that has not been seen yet. With `on_host`,
@@ -71,23 +77,28 @@ def is_spoiled(first: Any, now: Any, ended: Any, on_host: bool = False) -> Any:
     return spoiled
 
 
-RECORDABLE = ("action", "pulls", "observations", "expert_regret", "true_means", "optimal_plays")
-ALWAYS_RECORDED = ("loss", "regret", "abstained")
-
-
 class Ledger(NamedTuple):
-    """Totals that nobody asked for are `None`, and cost nothing."""
+    """A run's totals. Those that nobody asked for are `None`, and cost nothing.
+
+    Attributes:
+        regret: (); or (regions, candidates) if the comparator is chosen in hindsight.
+        fault: the code of the first violation, or `NO_FAULT`.
+        pulls: (K,).
+        expert_regret: (rivals,).
+        true_means: (K,), of the last round.
+        metrics: the sum of each count and `Metric`, by name.
+    """
 
     loss: Sum
-    regret: Sum  # against each region's each candidate, if the comparator is chosen in hindsight
+    regret: Sum
     fault: Array
     pulls: Array | None
     expert_regret: Sum | None
-    true_means: Array | None  # the last round's
+    true_means: Array | None
     metrics: dict[str, Sum]
 
     @staticmethod
-    def open(referee: Referee, record: Collection[str], metrics: dict[str, Any]) -> "Ledger":
+    def open(referee: Referee, record: Collection[str], metrics: dict[str, Array]) -> "Ledger":
         """An empty ledger, for `metrics` with these shapes and types."""
         problem, shape = referee.problem, referee.regret_shape
         return Ledger(

@@ -3,6 +3,7 @@
 import itertools
 import operator
 import sys
+from collections.abc import Hashable
 from types import FunctionType
 from typing import Any
 
@@ -21,7 +22,7 @@ class OwnCode:
         traces: what has been worked out from this code, for as long as it stays as it is.
     """
 
-    def __init__(self, traces: dict[Any, Any]) -> None:
+    def __init__(self, traces: dict[Hashable, Any]) -> None:
         self.traces, self.loaded = traces, len(sys.modules)
         modules = [module for name, module in list(sys.modules.items()) if name.startswith(_TRACED)]
         members = [member for module in modules for member in vars(module).values()]
@@ -32,7 +33,7 @@ class OwnCode:
         self._patched = any(_root_of(one) not in _LIBRARIES for one in self._functions)
         self._bound = self._now_bound()
 
-    def _now_bound(self) -> list[Any]:
+    def _now_bound(self) -> list[object]:
         """Reloaders such as %autoreload swap the code inside a function."""
         insides = map(operator.attrgetter("__code__", "__defaults__"), self._functions)
         return list(itertools.chain(*self._namespaces, *insides))
@@ -41,7 +42,7 @@ class OwnCode:
         now = self._now_bound()
         return len(now) == len(self._bound) and all(map(operator.is_, now, self._bound))
 
-    def covers(self, part: Any) -> bool:
+    def covers(self, part: object) -> bool:
         """Whether a pytree's structure or a setting is made only of these classes and of plain, immutable values."""
         if self._patched:
             return False

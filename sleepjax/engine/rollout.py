@@ -3,19 +3,22 @@
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from sleepjax.compiler.compiling import Executable, compiler_options
 from sleepjax.compiler.primitives import is_tracing
 from sleepjax.compiler.tracing import current_code
 from sleepjax.compiler.user_vmap import tiled_under_vmap
-from sleepjax.compiler.widths import choose_lanes, choose_unroll
+from sleepjax.compiler.widths import Workload, choose_lanes, choose_unroll
 from sleepjax.engine.arguments import (
+    Checkpoints,
+    Record,
     as_arrays,
     check_horizon,
     check_learner_form,
@@ -27,14 +30,14 @@ from sleepjax.engine.ledger import NO_FAULT, fault_at, fault_error, fault_round,
 from sleepjax.engine.loop import advance, advance_by
 from sleepjax.engine.sweeps.program import kept
 from sleepjax.engine.sweeps.sweep import Budget
-from sleepjax.engine.traced import Computation, Shapes, trace_run
+from sleepjax.engine.traced import Computation, Shapes, TracedRun, trace_run
 from sleepjax.errors import InputError
 from sleepjax.machine import devices
 from sleepjax.protocol.axes import find_axes
-from sleepjax.protocol.keys import STREAM_WORDS, key_words, streams_of
-from sleepjax.protocol.learner import label_of
+from sleepjax.protocol.keys import STREAM_WORDS, Key, key_words, streams_of
+from sleepjax.protocol.learner import AnyLearner, label_of
 from sleepjax.protocol.problem import Cause, Instance
-from sleepjax.protocol.pytrees import pytree, static
+from sleepjax.protocol.pytrees import PyTree, pytree, static
 
 _ALWAYS_FITS = 2**26  # bytes
 
@@ -51,7 +54,7 @@ class Trace:
 
     t: Array
     recorded: dict[str, Array]
-    state: Any
+    state: PyTree
     fault: Array
     label: str = static()
     comparator: str = static()
@@ -72,7 +75,13 @@ class Trace:
 
 
 def rollout(
-    learner: Any, instance: Instance, key: Any, *, horizon: int, checkpoints: Any = 200, record: Any = ()
+    learner: AnyLearner,
+    instance: Instance,
+    key: Key,
+    *,
+    horizon: int,
+    checkpoints: Checkpoints = 200,
+    record: Record = (),
 ) -> Trace:
     """Run `learner` on `instance` for `horizon` rounds.
 
@@ -99,23 +108,21 @@ def rollout(
         raise InputError("rollout takes an instance, not an environment: pass env.draw(key, index).")
     horizon = check_horizon(horizon)
     times, record = checkpoint_times(checkpoints, [horizon]), check_record(record)
-    (learner_shapes, numbers), (instance_shapes, arrays) = Shapes.split(as_arrays(learner)), Shapes.split(instance)
+    learner_shapes, learner_leaves = Shapes.split(as_arrays(learner))
+    instance_shapes, instance_leaves = Shapes.split(instance)
     run = trace_run(learner_shapes, instance_shapes, horizon, record)
     check_recorded(record, run.offered)
     if run.memory(len(times)) > _ALWAYS_FITS:
         Budget.here().check_fits(run, run.label, len(times))
-    inputs = jax.tree.map(_without_gradient, run.select(numbers, arrays, [None] * STREAM_WORDS, run.numbers))
-    arguments = key_words(key), inputs, np.append(np.int32(0), times)
-    platform, streams = _platform_of(arguments), tuple(run.computation.used[len(numbers + arrays) :][:STREAM_WORDS])
-    unroll = choose_unroll(run.size, choose_lanes(run.size, run.num_arms, 1, 1, 1, platform), 1, times)
-    rounds = int(times[-1]) if platform == "gpu" and unroll == 1 else None
-    plan = _Plan(run.computation, streams, run.num_arms, platform, unroll, rounds)
-    t, readings, steady, carry, fault = _runner(plan, arguments)(*arguments)
-    trace = Trace(t, readings, run.state(steady, carry), fault, run.label, run.comparator)
+    inputs = run.inputs_from(learner_leaves, instance_leaves, [None] * STREAM_WORDS, run.scalars)
+    arguments = key_words(key), jax.tree.map(_without_gradient, inputs), np.append(np.int32(0), times)
+    plan = _plan(run, _platform_of(arguments), times)
+    t, readings, constant_state, carry, fault = _runner(plan, arguments)(*arguments)
+    trace = Trace(t, readings, run.state(constant_state, carry), fault, run.label, run.comparator)
     return trace if isinstance(fault, jax.core.Tracer) else trace.check()
 
 
-def _without_gradient(leaf: Any) -> Any:
+def _without_gradient(leaf: ArrayLike) -> ArrayLike:
     return _refuse_gradient(leaf) if isinstance(leaf, jax.core.Tracer) else leaf
 
 
@@ -125,14 +132,14 @@ def _refuse_gradient(array: Array) -> Array:
 
 
 @_refuse_gradient.defjvp
-def _(primals: Any, tangents: Any) -> Any:
+def _(primals: tuple[Array], tangents: tuple[Array]) -> NoReturn:
     raise InputError(
         "rollout cannot be differentiated: its actions are whole numbers, so a gradient would miss all that a setting "
         "does through them. Compare settings with sj.over or sj.tune. jax.grad inside a learner's step is fine."
     )
 
 
-def _platform_of(arguments: Any) -> str:
+def _platform_of(arguments: PyTree) -> str:
     """Where JAX will run this: on the device that an argument was put on, or else on the default one."""
     arrays = (one for one in jax.tree.leaves(arguments) if isinstance(one, jax.Array))
     placed = (one.devices() for one in arrays if not isinstance(one, jax.core.Tracer) and one.committed)
@@ -150,9 +157,18 @@ class _Plan(NamedTuple):
     rounds: int | None  # if the loop's length is fixed, since the caller's `jit` may leave other loops to the host
 
 
-def _runner(plan: _Plan, arguments: Any) -> Callable[..., Any]:
+def _plan(run: TracedRun, platform: str, times: np.ndarray) -> _Plan:
+    first_stream = len(run.learner.leaves) + len(run.instance.leaves)
+    streams = tuple(run.computation.used[first_stream : first_stream + STREAM_WORDS])
+    lanes = choose_lanes(Workload(run.cost, run.num_arms, max_width=1), platform)
+    unroll = choose_unroll(run.cost, lanes, 1, times)
+    rounds = int(times[-1]) if platform == "gpu" and unroll == 1 else None
+    return _Plan(run.computation, streams, run.num_arms, platform, unroll, rounds)
+
+
+def _runner(plan: _Plan, arguments: PyTree) -> Callable[..., PyTree]:
     """`_play` for these arguments: a program of its own in a plain call, and otherwise a part of the caller's."""
-    if plan.code.captures:
+    if plan.code.captures_tracer:
         return functools.partial(_one_run, plan)
     leaves = jax.tree.leaves(arguments)
     if is_tracing() or any(isinstance(one, jax.core.Tracer) or getattr(one, "committed", False) for one in leaves):
@@ -167,25 +183,28 @@ def _executable(plan: _Plan, shapes: Shapes, device: Any) -> Executable:
     return Executable(name, lambda: function.lower(*arguments), [device], options)
 
 
-def _one_run(plan: _Plan, key: Array, inputs: list[Any], stops: Array) -> Any:
-    code, words, times = plan.code, itertools.compress(streams_of(key), plan.streams), stops[1:]
-    run = code.start([next(words) if one is None else one for one in inputs])
+def _one_run(plan: _Plan, key: Array, inputs: list[Array | None], stops: Array) -> PyTree:
+    """The gaps in `inputs` are for the words of the random streams, which follow from `key`."""
+    words = itertools.compress(streams_of(key), plan.streams)
+    code, times = plan.code, stops[1:]
+    run = code.bind([next(words) if one is None else one for one in inputs])
     if plan.rounds:
         carry, readings = advance_by(run, run.first, stops, plan.rounds)
     else:
         carry, readings = advance(run, run.first, stops, len(times), plan.unroll)
-    first, last = ([one[place] for place in code.watched] for one in (run.first, carry))
+    first = [run.first[index] for index in code.finite_indices]
+    last = [carry[index] for index in code.finite_indices]
     spoiled = is_spoiled(first, last, ended=True)
-    fault = jnp.minimum(carry[code.fault], fault_at(times[-1], {Cause.NOT_FINITE: spoiled}))
+    fault = jnp.minimum(carry[code.fault_index], fault_at(times[-1], {Cause.NOT_FINITE: spoiled}))
     for name in ("loss", "regret"):
         readings[name] = jnp.where(times < fault_round(fault), readings[name], jnp.nan)
-    return times, readings, run.steady, carry[: code.changing], fault
+    return times, readings, run.constant_state, carry[: code.state_count], fault
 
 
 @current_code()
-def _play(plan: _Plan, *arguments: Any) -> Any:
+def _play(plan: _Plan, *arguments: PyTree) -> PyTree:
     one_run = functools.partial(_one_run, plan)
-    return tiled_under_vmap(one_run, plan.code.size, plan.num_arms, plan.platform)(*arguments)
+    return tiled_under_vmap(one_run, Workload(plan.code.cost, plan.num_arms), plan.platform)(*arguments)
 
 
 _jitted = jax.jit(_play, static_argnums=0)

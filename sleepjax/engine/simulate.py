@@ -3,11 +3,12 @@
 import functools
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
 
+from sleepjax.engine.arguments import Checkpoints, Record
 from sleepjax.engine.saving.journal import Journal
 from sleepjax.engine.saving.provenance import (
     attributes_of,
@@ -19,28 +20,31 @@ from sleepjax.engine.saving.provenance import (
 )
 from sleepjax.engine.saving.resume import run_into
 from sleepjax.engine.sweeps import hosts
+from sleepjax.engine.sweeps.grid import Learners
 from sleepjax.engine.sweeps.result import check_result_fits, variables_of
 from sleepjax.engine.sweeps.runner import run_sweep
 from sleepjax.engine.sweeps.sweep import Sweep
 from sleepjax.errors import InputError
+from sleepjax.protocol.axes import Axis
+from sleepjax.protocol.keys import Key
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
 def simulate(
-    learners: Any,
-    env: Any,
+    learners: Learners,
+    env: object,
     *,
-    horizon: Any,
+    horizon: int | Axis,
     seeds: int | Sequence[int],
     draws: int | Sequence[int] = 1,
-    key: Any = 0,
-    checkpoints: Any = 200,
-    record: Sequence[Any] = (),
+    key: Key = 0,
+    checkpoints: Checkpoints = 200,
+    record: Record = (),
     batch_size: int | None = None,
     out: str | os.PathLike[str] | None = None,
-    axes: Mapping[str, Any] | None = None,
+    axes: Mapping[str, Iterable[Any]] | None = None,
     shard: tuple[int, int] | None = None,
     attrs: Mapping[str, str] | None = None,
     overwrite: bool = False,
@@ -94,10 +98,22 @@ def simulate(
     """
     with hosts.together():
         attrs = check_attributes(attrs)
-        runs = {"horizon": horizon, "seeds": seeds, "draws": draws, "key": key, "shard": shard, "axes": axes}
-        sweep = Sweep(learners, env, checkpoints=checkpoints, record=record, batch_size=batch_size, **runs)
+        sweep = Sweep(
+            learners,
+            env,
+            horizon=horizon,
+            seeds=seeds,
+            draws=draws,
+            key=key,
+            checkpoints=checkpoints,
+            record=record,
+            batch_size=batch_size,
+            axes=axes,
+            shard=shard,
+        )
         check_result_fits(variables_of(sweep))
-        settings, digests = settings_of(sweep), functools.cache(lambda: digests_of(sweep))
+        settings = settings_of(sweep)
+        digests = functools.cache(lambda: digests_of(sweep))  # They lower each run, so they wait if they can.
         compared = out is not None or sweep.shard or jax.process_count() > 1
         fingerprint = fingerprint_of(sweep, settings, digests()) if compared else {}
     identity = fingerprint | shard_attributes(sweep.shard)

@@ -50,7 +50,7 @@ def over(name: str, values: Iterable[Any] | Mapping[Any, Any]) -> Any:
     return Axis(name, tuple(values.values()), listed) if isinstance(values, Mapping) else Axis(name, listed)
 
 
-def _is_named_tuple(setting: Any) -> bool:
+def _is_named_tuple(setting: object) -> bool:
     return isinstance(setting, tuple) and hasattr(setting, "_asdict")
 
 
@@ -65,7 +65,7 @@ def parts_of(setting: Any) -> dict[Any, Any]:
     return setting if type(setting) is dict else {}
 
 
-def find_axes(setting: Any) -> Iterator[Axis]:
+def find_axes(setting: object) -> Iterator[Axis]:
     """Every axis inside `setting`, at any depth."""
     if isinstance(setting, Axis):
         yield setting
@@ -84,7 +84,7 @@ def substitute(setting: Any, point: Mapping[str, int]) -> Any:
     return replace_axes(setting, lambda axis: axis.values[point[axis.name]] if axis.name in point else axis)
 
 
-def replace_axes(setting: Any, replacement: Callable[[Axis], Any]) -> Any:
+def replace_axes(setting: Any, replacement: Callable[[Axis], object]) -> Any:
     """`setting` with each axis, at any depth, passed through `replacement`. Untouched parts keep their identity."""
     if isinstance(setting, Axis) and (replaced := replacement(setting)) is not setting:
         return replace_axes(replaced, replacement)

@@ -7,11 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from sleepjax.errors import InputError, check_count
 from sleepjax.protocol.problem import RoundKeys
 from sleepjax.protocol.randomness import words, words_on_host
 
+Key = int | Array | np.ndarray  # a whole number, a JAX key, or its two words
 _STREAMS = len(RoundKeys._fields) - 1
 STREAM_WORDS = 2 * _STREAMS
 
@@ -20,9 +22,9 @@ def is_key(array: Any) -> bool:
     return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
-def key_words(key: Any) -> Any:
+def key_words(key: Key) -> Any:
     """The two 32-bit words of a whole number or a JAX key. The number n stands for `jax.random.key(n)`."""
-    if np.ndim(key) == 0 and not (isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)):
+    if np.ndim(key) == 0 and not (isinstance(key, jax.Array) and is_key(key)):
         if isinstance(key, jax.core.Tracer):
             return jax.random.key_data(jax.random.key(key, impl="threefry2x32"))
         return np.array(divmod(check_count("key", key, 0, 2**64 - 1), 2**32), np.uint32)
@@ -32,21 +34,21 @@ def key_words(key: Any) -> Any:
     return data
 
 
-def as_key(data: Any) -> Array:
+def as_key(data: ArrayLike) -> Array:
     return jax.random.wrap_key_data(jnp.asarray(data), impl="threefry2x32")
 
 
-def run_key(key: Any, draw: Any, seed: Any) -> Array:
+def run_key(key: Key, draw: ArrayLike, seed: ArrayLike) -> Array:
     """The key that `simulate(..., key=key)` gives to this draw and seed, to repeat that run with `rollout`."""
     return as_key(jnp.stack(words(as_key(key_words(key)), seed, draw)))
 
 
-def draw_rng(key: Any, index: int, part: int) -> np.random.Generator:
+def draw_rng(key: Key, index: int, part: int) -> np.random.Generator:
     """The host's generator for one part of draw number `index`, such as its means or its graph."""
     return np.random.default_rng([*np.asarray(key_words(key)).tolist(), index, part])
 
 
-def streams_of(key: Any) -> list[Array]:
+def streams_of(key: Key) -> list[Array]:
     """A run's random streams, as the two words of each one's key."""
     first, second = words(as_key(key_words(key)), jnp.arange(_STREAMS))
     return [word[stream] for stream in range(_STREAMS) for word in (first, second)]

@@ -1,13 +1,14 @@
 """What a learner declares, and what it is shown. Whatever its protocol does not disclose is `None`."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from jax import Array
+from jax.typing import ArrayLike
 
 from sleepjax.errors import check_choice, check_count
 from sleepjax.protocol.axes import Settings
-from sleepjax.protocol.pytrees import pytree, static
+from sleepjax.protocol.pytrees import PyTree, pytree, static
 from sleepjax.protocol.sparse import Sightings
 
 THRESHOLDS = 16
@@ -240,14 +241,22 @@ class Learner(Settings):
         return {}
 
 
-def needs_of(learner: Any) -> Needs:
+class AnyLearner(Protocol):
+    """The least that a learner has. See `Learner` for what it may add."""
+
+    def init(self, problem: Problem, /) -> PyTree: ...
+
+    def step(self, state: PyTree, obs: Obs, /) -> tuple[PyTree, ArrayLike]: ...
+
+
+def needs_of(learner: object) -> Needs:
     return getattr(learner, "needs", Needs())
 
 
-def is_built_in(part: Any) -> bool:
+def is_built_in(part: object) -> bool:
     """Whether `part` is of one of the package's own classes, which keep the protocol without being watched."""
     return type(part).__module__.startswith("sleepjax.")
 
 
-def label_of(learner: Any) -> str:
+def label_of(learner: object) -> str:
     return str(getattr(learner, "label", type(learner).__name__))

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from sleepjax.errors import InputError, check_choice
 from sleepjax.protocol.learner import Feedback, Needs, Obs, Problem
-from sleepjax.protocol.pytrees import pytree
+from sleepjax.protocol.pytrees import PyTree, pytree
 
 
 @pytree
@@ -17,12 +19,12 @@ class Round:
     """One round of a `Game`, drawn as a whole, so that what is charged, shown and compared cannot disagree.
 
     Attributes:
-        losses: what each arm would lose. Those of sleeping arms are not read.
-        means: their expected values. With them, regret is against each round's best awake mean; without, in hindsight.
-        features: the context, shown before the play: one vector, or a row for each arm.
-        awake: a boolean for each arm. By default, everyone.
-        graph: entry (i, j) says whether playing i reveals j, or with what probability. By default, bandit feedback.
-        shown: what is observed of each arm, where noise or corruption makes that differ from its loss.
+        losses: (K,), what each arm would lose. Those of sleeping arms are not read.
+        means: (K,), their expected values. Regret is then against each round's best awake mean, not in hindsight.
+        features: the context, shown before the play: (d,), or (K, d) with a row for each arm.
+        awake: (K,), booleans. By default, everyone.
+        graph: (K, K), whether playing i reveals j, or with what probability. By default, bandit feedback.
+        shown: (K,), what is observed of each arm, where noise or corruption makes that differ from its loss.
     """
 
     losses: Any
@@ -57,10 +59,12 @@ class Charge(NamedTuple):
 
     Attributes:
         action: the action as it counts: -1 if nobody was awake.
-        regret: the round's regret, or with a comparator chosen in hindsight, its regret against each candidate.
-        expert_regret: the round's regret against each single expert that may turn out best.
+        loss: ().
+        regret: (); or with a comparator chosen in hindsight, (candidates,), the regret against each.
+        expert_regret: (num_rivals,), against each single expert that may turn out best.
         faults: whether each of these ways to break the protocol came about.
         region: the region in which a comparator in hindsight is chosen.
+        abstained: under abstention, whether it did.
     """
 
     action: Array
@@ -73,10 +77,10 @@ class Charge(NamedTuple):
 
 
 class Referee(Protocol):
-    """Plays one instance's rounds with one kind of learner.
+    """Plays one instance's rounds against one kind of learner: it draws each, shows it, and charges the action.
 
-    A *deal* is a round as it is being played, and a *memory* the few arrays that the next round needs of it. Parts of
-    a round are worked out where they are used, so the compiler drops whatever a learner does not read.
+    `current` is the referee's own record of the round being played, and `memory` the few arrays that it carries to the
+    next. Each part of a round is computed where it is used, so the compiler drops whatever a learner does not read.
     """
 
     problem: Problem
@@ -84,22 +88,25 @@ class Referee(Protocol):
     regret_shape: tuple[int, ...]  # (regions, candidates) for a comparator chosen in hindsight, and otherwise ()
     num_rivals: int  # the length of `Charge.expert_regret`
 
-    def start(self, keys: RoundKeys) -> Any:
+    def start(self, keys: RoundKeys) -> PyTree:
         """The memory before round 1."""
 
-    def draw_round(self, memory: Any, keys: RoundKeys) -> Any: ...
+    def draw_round(self, memory: PyTree, keys: RoundKeys) -> PyTree:
+        """The new round, which the other methods take as `current`."""
 
-    def show(self, current: Any, last: Feedback) -> Obs: ...
+    def show(self, current: PyTree, last: Feedback) -> Obs:
+        """What the learner sees before it plays."""
 
-    def charge(self, current: Any, action: Array) -> Charge: ...
+    def charge(self, current: PyTree, action: Array) -> Charge: ...
 
-    def remember(self, current: Any, charge: Charge) -> Any: ...
+    def remember(self, current: PyTree, charge: Charge) -> PyTree:
+        """The memory for the next round."""
 
-    def feedback(self, memory: Any, keys: RoundKeys, action: Array, loss: Array) -> Feedback:
+    def feedback(self, memory: PyTree, keys: RoundKeys, action: Array, loss: Array) -> Feedback:
         """What playing `action` showed in the remembered round. An action of -1 shows nothing."""
 
-    def round(self, current: Any) -> Round:
-        """The whole round, for metrics."""
+    def round(self, current: PyTree) -> Round:
+        """The whole round, hidden parts included, for metrics."""
 
 
 class Instance(Protocol):
@@ -107,6 +114,16 @@ class Instance(Protocol):
 
     def referee(self, needs: Needs, horizon: int) -> Referee:
         """The referee for a learner with these needs. Raises `InputError` if they cannot be met."""
+
+
+class InstanceSource(Protocol):
+    """An environment, as a sweep uses it."""
+
+    def make_instance(self, key: np.ndarray, index: int, analyse: bool) -> Instance:
+        """Draw number `index`, with its graph's parameters if `analyse`."""
+
+    def forget_user_code(self) -> None:
+        """Forget whatever was worked out from a user's code, which may have changed since."""
 
 
 DIRECTIONS = ("min", "max")
@@ -135,7 +152,7 @@ class Metric:
     """
 
     name: str
-    function: Callable[[Play], Any]
+    function: Callable[[Play], ArrayLike]
     best: str = "min"
 
     def __post_init__(self) -> None:

@@ -1,15 +1,18 @@
 """Frozen dataclasses that pass through `jit` and `vmap`."""
 
 import dataclasses
-from typing import Any, TypeVar, dataclass_transform
+from collections.abc import Iterable
+from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 import jax
 
 Class = TypeVar("Class", bound=type)
+PyTree: TypeAlias = Any  # arrays nested in tuples, lists, dicts and registered classes
+TreeDef: TypeAlias = Any  # a `jax.tree_util.PyTreeDef`, which mypy cannot follow
 
 
-def flatten(tree: Any) -> tuple[list[Any], Any]:
-    """`jax.tree.flatten`, whose own annotation mypy cannot follow."""
+def flatten(tree: PyTree) -> tuple[list[Any], TreeDef]:
+    """`jax.tree.flatten`, with a type that mypy can use."""
     return jax.tree.flatten(tree)
 
 
@@ -30,15 +33,15 @@ def pytree(cls: Class) -> Class:
     fixed = [field.name for field in fields if field.metadata.get("static")]
     leaves = [field.name for field in fields if field.name not in fixed]
 
-    def flatten(self: Any) -> tuple[list[Any], tuple[Any, ...]]:
+    def flatten(self: object) -> tuple[list[PyTree], tuple[object, ...]]:
         return [getattr(self, name) for name in leaves], tuple([getattr(self, name) for name in fixed])
 
-    def flatten_with_keys(self: Any) -> tuple[list[Any], tuple[Any, ...]]:
+    def flatten_with_keys(self: object) -> tuple[list[PyTree], tuple[object, ...]]:
         values, settings = flatten(self)
         return list(zip(map(jax.tree_util.GetAttrKey, leaves), values, strict=True)), settings
 
-    def unflatten(settings: Any, values: Any) -> Any:
-        self: Any = object.__new__(cls)
+    def unflatten(settings: tuple[object, ...], values: Iterable[PyTree]) -> object:
+        self: object = object.__new__(cls)
         self.__dict__.update(zip(fixed + leaves, (*settings, *values), strict=True))
         return self
 

@@ -1,10 +1,11 @@
 """Running sums that stay right over 10^9 terms in 32 bits."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from sleepjax.compiler.primitives import materialize
 from sleepjax.protocol.arrays import add_at, put, take
@@ -30,7 +31,7 @@ class Sum(NamedTuple):
     def value(self) -> Array:
         return self.total.astype(jnp.float32)
 
-    def add(self, terms: Any) -> "Sum":
+    def add(self, terms: ArrayLike) -> "Sum":
         terms = jnp.asarray(terms).astype(self.total.dtype)
         if self.excess is None:
             return Sum(self.total + terms, None)
@@ -50,11 +51,11 @@ class Sum(NamedTuple):
         """Replace row `index`. An index of -1 changes nothing."""
         return jax.tree.map(lambda array, new: put(array, index, new), self, row)
 
-    def clipped(self, low: Any, high: Any) -> "Sum":
+    def clipped(self, low: ArrayLike | None, high: ArrayLike | None) -> "Sum":
         """These sums of floats, moved into [low, high]."""
         assert self.excess is not None
         total = jnp.clip(self.total, low, high)
         return Sum(total, jnp.where(total == self.total, self.excess, 0))
 
-    def scaled(self, factor: Any) -> "Sum":
+    def scaled(self, factor: ArrayLike) -> "Sum":
         return jax.tree.map(lambda array: array * factor, self)

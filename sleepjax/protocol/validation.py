@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable
+from types import EllipsisType
 from typing import Any
 
 import jax
@@ -10,12 +11,13 @@ import numpy as np
 from jax import Array
 
 from sleepjax.errors import InputError
-from sleepjax.protocol.pytrees import flatten
+from sleepjax.protocol.pytrees import PyTree, flatten
 
+Shape = tuple[int | EllipsisType | None, ...]
 _KINDS = {"numbers": (jnp.floating, jnp.integer, jnp.bool_), "booleans": (jnp.bool_,), "one integer": (jnp.integer,)}
 
 
-def checked(what: str, value: Any, kind: str, *shapes: tuple[Any, ...]) -> Array:
+def checked(what: str, value: Any, kind: str, *shapes: Shape) -> Array:
     """`value` as an array, if it holds `kind` in one of `shapes`. A length of None, or the shape (...,), fits all."""
     try:
         array = jnp.asarray(value)
@@ -24,16 +26,17 @@ def checked(what: str, value: Any, kind: str, *shapes: tuple[Any, ...]) -> Array
     fits = any(_has_shape(array, shape) for shape in shapes)
     if not fits or not any(jnp.issubdtype(array.dtype, dtype) for dtype in _KINDS[kind]):
         listed = " or ".join(str(shape).replace("None", "any") for shape in shapes if shape and ... not in shape)
-        raise InputError(f"{what} must be {kind}{f' of shape {listed}' * bool(listed)}, but is {_form(array)}.")
+        wanted = f"{kind} of shape {listed}" if listed else kind
+        raise InputError(f"{what} must be {wanted}, but is {_form(array)}.")
     return array
 
 
-def holds_numbers(array: Any) -> bool:
+def holds_numbers(array: Array | np.ndarray) -> bool:
     """Whether an array's entries are real numbers or flags. NumPy's own test misses types such as bfloat16."""
     return any(jnp.issubdtype(array.dtype, kind) for kind in _KINDS["numbers"]) and array.dtype.kind != "m"
 
 
-def with_stable_types(what: str, first: Any, step: Callable[[Any], Any]) -> Any:
+def with_stable_types(what: str, first: PyTree, step: Callable[[PyTree], PyTree]) -> PyTree:
     """A `first` state in the types that it keeps for good. `step` gives the shapes and types that a state has next.
 
     Only Python's own numbers may change type, and only to one that holds their value.
@@ -58,7 +61,7 @@ def with_stable_types(what: str, first: Any, step: Callable[[Any], Any]) -> Any:
     return tree.unflatten(state)
 
 
-def _can_become(number: Any, dtype: Any) -> bool:
+def _can_become(number: Any, dtype: np.dtype) -> bool:
     """Whether a weakly typed number keeps its value in `dtype`, give or take a float's rounding."""
     if isinstance(number, int | float) and not jnp.issubdtype(dtype, jnp.inexact):
         with np.errstate(invalid="ignore"):
@@ -67,7 +70,7 @@ def _can_become(number: Any, dtype: Any) -> bool:
         return jnp.result_type(number, dtype) == dtype
 
 
-def describe_error(error: Exception, *owners: Any) -> str:
+def describe_error(error: Exception, *owners: object) -> str:
     """An error's first line, and the line of the user's own that led to it."""
     text = f"{type(error).__name__}: {str(error).strip().splitlines()[0] if str(error).strip() else ''}"
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
@@ -76,10 +79,10 @@ def describe_error(error: Exception, *owners: Any) -> str:
     return text
 
 
-def _has_shape(array: Array, shape: tuple[Any, ...]) -> bool:
+def _has_shape(array: Array, shape: Shape) -> bool:
     lengths = zip(array.shape, shape, strict=False)
     return shape == (...,) or (array.ndim == len(shape) and all(wanted in (None, length) for length, wanted in lengths))
 
 
-def _form(array: Any) -> str:
+def _form(array: Array) -> str:
     return f"{array.dtype}{list(array.shape)}"

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from sleepjax.engine.sweeps.draws import written
 from sleepjax.engine.sweeps.grid import NAME, check_text
 from sleepjax.engine.sweeps.result import Result
 from sleepjax.engine.sweeps.sweep import Sweep
-from sleepjax.engine.traced import Shapes, trace_run
+from sleepjax.engine.traced import Shapes, TracedRun, trace_run
 from sleepjax.errors import InputError
 from sleepjax.hashing import hash_of
 from sleepjax.machine import device_name
@@ -29,7 +29,7 @@ from sleepjax.protocol.pytrees import pytree
 _LISTED = 64  # longer lists and arrays are saved as their shape and hash
 _COMPARED_DRAWS, _COMPARED_BYTES = 2**12, 2**26  # at most, of the other shards' draws that each one makes too
 LEFT_ALONE = "It was left as it is. Choose another name for out, or pass overwrite=True (--overwrite) to replace it."
-_TAKEN = (
+_OWN_ATTRIBUTES = (
     *("format_version", "comparator", "notes", "settings", "versions", "device", "batch_width", "fingerprint", "shard"),
     *("digests", "draws_checksum"),
     *("coordinates", "CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST"),  # by netCDF
@@ -42,7 +42,7 @@ _DIFFERENCES = {
 }
 
 
-def describe(setting: Any) -> Any:
+def describe(setting: object) -> Any:
     """A setting as plain data for JSON."""
     if isinstance(setting, float) and setting.is_integer() and abs(setting) < 2**53:
         return int(setting)  # 1e4 and 10_000 are one setting
@@ -103,8 +103,14 @@ def digests_of(sweep: Sweep) -> dict[str, Any]:
     for pair, run, (_, leaves) in zip(sweep.grid.pairs, sweep.traced, sweep.learners, strict=True):
         learners[pair.label] += [run.digest, *map(hash_of, leaves)]
     hashes = {label: hash_of(" ".join(parts)) for label, parts in learners.items()}
-    digests = {"env": hash_of(f"{sweep.drawer.checksum([0])} {_rules_of(sweep)}"), "learners": hashes}
-    metrics = {one.name: _digest_of_metric(sweep, one) for one in sweep.record if isinstance(one, Metric)}
+    own = own_code()
+    users_rules = _onlooker_digests(run for run in sweep.traced if not own.covers(run.instance.tree))
+    digests = {"env": hash_of(f"{sweep.drawer.checksum([0])} {users_rules}"), "learners": hashes}
+    metrics = {
+        metric.name: hash_of(" ".join(sorted(set(_onlooker_digests(sweep.traced, (metric,))))))
+        for metric in sweep.record
+        if isinstance(metric, Metric)
+    }
     return digests | ({"metrics": metrics} if metrics else {})
 
 
@@ -122,17 +128,11 @@ class _Onlooker:
         return state + sum(leaf.astype(jnp.float32).sum() for leaf in shown), obs.t
 
 
-def _rules_of(sweep: Sweep) -> list[str]:
-    """The digests of the games that involve a user's code."""
-    own, onlooker = own_code(), Shapes.split(_Onlooker())[0]
-    games = dict.fromkeys((run.instance, run.horizon) for run in sweep.traced)
-    return [trace_run(onlooker, *game, ()).digest for game in games if not own.covers(game[0].tree)]
-
-
-def _digest_of_metric(sweep: Sweep, metric: Metric) -> str:
-    """A hash of what `metric` computes in the sweep's games, whoever plays them."""
-    onlooker, games = Shapes.split(_Onlooker())[0], dict.fromkeys((run.instance, run.horizon) for run in sweep.traced)
-    return hash_of(" ".join(sorted({trace_run(onlooker, *game, (metric,)).digest for game in games})))
+def _onlooker_digests(runs: Iterable[TracedRun], record: tuple[Metric, ...] = ()) -> list[str]:
+    """A hash of what each of these runs' problems computes, and its `record`, whoever plays it."""
+    onlooker, _ = Shapes.split(_Onlooker())
+    problems = dict.fromkeys((run.instance, run.horizon) for run in runs)
+    return [trace_run(onlooker, instance, horizon, record).digest for instance, horizon in problems]
 
 
 def fingerprint_of(sweep: Sweep, settings: dict[str, Any], digests: dict[str, Any]) -> dict[str, str]:
@@ -165,8 +165,10 @@ def check_attributes(attrs: Mapping[str, str] | None) -> dict[str, str]:
     if not isinstance(attrs, Mapping | None):
         raise InputError(f"attrs must be a dict from names to text, not {attrs!r:.60}.")
     for name, text in (attrs or {}).items():
-        if not isinstance(name, str) or not NAME.fullmatch(name) or name in _TAKEN:
-            raise InputError(f"{name!r} cannot name an attribute: start with a letter, and avoid {', '.join(_TAKEN)}.")
+        if not isinstance(name, str) or not NAME.fullmatch(name) or name in _OWN_ATTRIBUTES:
+            raise InputError(
+                f"{name!r} cannot name an attribute: start with a letter, and avoid {', '.join(_OWN_ATTRIBUTES)}."
+            )
         if not isinstance(text, str):
             raise InputError(f"The attribute {name!r} must be text, not {text!r:.60}.")
     return {name: check_text(f"The attribute {name!r}", text) for name, text in (attrs or {}).items()}

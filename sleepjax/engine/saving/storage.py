@@ -113,12 +113,8 @@ def load(path: str | os.PathLike[str]) -> "xr.Dataset":
     return result
 
 
-if TYPE_CHECKING:
-    import xarray as xr
-
-
 def write_netcdf(dataset: "xr.Dataset", path: Path) -> None:
-    """Write `dataset`, with checksums on its numbers."""
+    """Write `dataset`, with checksums on its numbers, so that a full disk or Ctrl-C is an ordinary exception."""
     if dataset.nbytes > shutil.disk_usage(path.parent).free > 0:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     numbers = [name for name, one in dataset.data_vars.items() if one.dtype.kind in "iuf" and one.size > 1]
@@ -137,10 +133,13 @@ def write_netcdf(dataset: "xr.Dataset", path: Path) -> None:
 
 
 class _Unfailing(io.RawIOBase):
-    """A file that notes its first `error` and from then on lives in memory."""
+    """A file that notes its first `error` and from then on lives in memory.
 
-    def __init__(self, file: Any) -> None:
-        self.file = file
+    HDF5 may crash the process after a write of its own has failed or been interrupted, so it is never shown either.
+    """
+
+    def __init__(self, file: io.FileIO) -> None:
+        self.file: io.FileIO | io.BytesIO = file
         self.error: OSError | None = None
 
     def _move_to_memory(self, error: OSError) -> None:

@@ -2,10 +2,9 @@
 
 import contextlib
 import hashlib
-import itertools
 import math
 import weakref
-from collections.abc import Iterator, Sequence, Set, Sized
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -13,34 +12,144 @@ import numpy as np
 
 from sleepjax.compiler.primitives import SMALL
 from sleepjax.engine.traced import Shapes
-from sleepjax.errors import InputError, check_count
+from sleepjax.errors import InputError
 from sleepjax.hashing import hash_of, without_addresses
+from sleepjax.protocol.problem import Instance, InstanceSource
 from sleepjax.protocol.pytrees import flatten
 
-MAX_INDEX = 2**31 - 1
-MAX_LISTED = 10**7
-MAX_SHARDS = 10**6
+HELD_BYTES = 2**27  # of new arrays, in the draws that are made together
+# Multiples of most tiles' widths. A CPU starts on a few draws while more are made; an accelerator needs many at once.
+_HELD_DRAWS = {"cpu": 3 * 2**11, "other": 3 * 2**18}
+_HELD_INSTANCES = 2**22  # over all worlds
+_LARGE = {"cpu": 2**16, "other": 2**22}  # bytes. Runs that differ in a larger array get their own tiles.
+# Parts of an instance that follow from the rest. Checksums leave them out, so that results of other releases merge.
+_DERIVED = ("analysis", "subsets", "unnested", "self_loops")
 
 
-def check_indices(name: str, given: Any) -> Sequence[int]:
-    """A count as a range, or a list of distinct indices in the order given."""
-    if not np.iterable(given) or isinstance(given, str):
-        return range(check_count(name, given, high=MAX_INDEX))
-    if isinstance(given, range) and given and given.step == 1 and 0 <= given.start < given.stop <= MAX_INDEX:
-        return given
-    listed = given if isinstance(given, Sized) else list(itertools.islice(given, MAX_LISTED + 1))
-    if len(listed) > MAX_LISTED:
-        raise InputError(f"A list of {name} is limited to {MAX_LISTED:,} entries. Give a count or a range.")
-    try:
-        indices = np.asarray(list(listed) if isinstance(listed, Set) else listed)
-    except ValueError:  # ragged
-        indices = np.empty(0)
-    whole = indices.ndim == 1 and indices.size and indices.dtype.kind in "iu"
-    if not whole or indices.min() < 0 or indices.max() > MAX_INDEX:
-        raise InputError(f"{name} must be a count, or a list of whole numbers from 0 to {MAX_INDEX:,}.")
-    if len(np.unique(indices)) < len(indices):
-        raise InputError(f"{name} repeats an index, which would count one run twice.")
-    return indices.tolist()
+class Draws(NamedTuple):
+    """One world's instances in some draws, which have the same shapes and the very same large arrays.
+
+    Attributes:
+        places: where those draws are in the list that was asked for.
+        leaves: each with a first axis over the draws if it is `stacked`, and otherwise common to them.
+        large: the identities of the large arrays.
+        checksums: (draws,), if they were asked for.
+    """
+
+    places: np.ndarray
+    shapes: Shapes
+    leaves: list[np.ndarray]
+    stacked: list[bool]
+    large: tuple[int, ...]
+    checksums: np.ndarray | None = None
+
+    def rows_of(self, index: int, rows: np.ndarray) -> np.ndarray:
+        """Leaf number `index` in each of the draws at `rows`."""
+        leaf = self.leaves[index]
+        return leaf[rows] if self.stacked[index] else leaf[None].repeat(len(rows), 0)
+
+
+class Drawer:
+    """Draws the instances of `envs` for one call.
+
+    Attributes:
+        first: each environment's instance in draw 0.
+        varying: for each, the places of the small leaves that differ between draws, however few are asked for.
+        large_redraws: for each, whether a large array is new in every draw.
+        redrawn: the bytes that are new in one draw of them all.
+        at_once: how many draws are made together.
+    """
+
+    def __init__(self, envs: list[InstanceSource], key: np.ndarray, analyse: bool, count: int, platform: str) -> None:
+        kind = "cpu" if platform == "cpu" else "other"
+        self.envs, self.key, self.analyse, self._large = envs, key, analyse, _LARGE[kind]
+        self._hashes: dict[int, tuple[weakref.ref[np.ndarray], np.ndarray]] = {}
+        for env in envs:
+            env.forget_user_code()
+        self._known = [[env.make_instance(key, index, analyse) for index in range(min(count, 2))] for env in envs]
+        self.first = [known[0] for known in self._known]
+        new = [_new_arrays(known[0], known[-1]) for known in self._known]
+        self.varying = [self._varying(env, known) for env, known in zip(envs, self._known, strict=True)]
+        self.large_redraws = [max(sizes.values(), default=0) > self._large for sizes in new]
+        self.redrawn = sum({name: size for sizes in new for name, size in sizes.items()}.values())
+        limit = min(HELD_BYTES // max(self.redrawn, 1), _HELD_DRAWS[kind], _HELD_INSTANCES // len(envs))
+        self.at_once = 1 if all(self.large_redraws) or limit < 3 else 3 * 2 ** int(math.log2(limit // 3))
+
+    def _varying(self, env: InstanceSource, known: list[Instance]) -> set[int]:
+        shapes, first = Shapes.split(known[0])
+        small = [np.size(leaf) <= SMALL for leaf in first]
+        if len(known) == 1 and all(small):
+            with contextlib.suppress(Exception):  # Nobody has asked for this draw.
+                known = [*known, env.make_instance(self.key, 1, self.analyse)]
+        other_shapes, other = Shapes.split(known[-1])
+        pairs = zip(first, other, small, strict=True) if other_shapes == shapes else ()
+        return {place for place, (old, new, is_small) in enumerate(pairs) if is_small and old is not new}
+
+    def draw(self, indices: Sequence[int], checked: bool, analyse: bool = True) -> Iterator[list[list[Draws]]]:
+        """For `at_once` of `indices` at a time, each world's draws. They have checksums if they are to be `checked`."""
+        for start in range(0, len(indices), self.at_once):
+            some = as_array(indices[start : start + self.at_once])
+            arrays: dict[int, Any] = {}
+            worlds: list[list[Draws]] = [[] for _ in self.envs]
+            for world, found in enumerate(worlds):
+                for draws in self._of_world(world, some, analyse and self.analyse, arrays):
+                    checksums = self._checksums(world, some[draws.places], draws) if checked else None
+                    found.append(draws._replace(places=start + draws.places, checksums=checksums))
+            yield worlds
+
+    def checksum(self, indices: Sequence[int]) -> str:
+        return written(sum(map(checksum_of, self.draw(indices, checked=True, analyse=False))))
+
+    def _of_world(self, world: int, indices: np.ndarray, analyse: bool, arrays: dict[int, Any]) -> Iterator[Draws]:
+        """`arrays` keeps each leaf beside its NumPy form, so that worlds that share the one share the other."""
+        env, known = self.envs[world], self._known[world]
+
+        def as_numpy(leaf: object) -> np.ndarray:
+            return arrays.setdefault(id(leaf), (leaf, np.asarray(leaf)))[1]
+
+        def draws(places: Sequence[int] | np.ndarray, shapes: Shapes, leaves: list[np.ndarray]) -> Draws:
+            stacked = [leaf.ndim > len(shape) for leaf, (shape, _) in zip(leaves, shapes.leaves, strict=True)]
+            large = (
+                id(one) for one, each in zip(leaves, stacked, strict=True) if not each and one.nbytes > self._large
+            )
+            return Draws(np.asarray(places), shapes, leaves, stacked, tuple(large))
+
+        in_bulk = getattr(env, "make_instances", None) if len(indices) > 1 and not self.large_redraws[world] else None
+        if in_bulk and (stack := in_bulk(self.key, indices, self.analyse)) is not None:
+            yield draws(np.arange(len(indices)), Shapes.split(known[0])[0], list(map(as_numpy, flatten(stack)[0])))
+            return
+        alike: dict[tuple[Shapes, tuple[int, ...]], dict[int, list[np.ndarray]]] = {}
+        for place, index in enumerate(indices.tolist()):
+            instance = known[index] if index < len(known) else env.make_instance(self.key, index, analyse)
+            arrays[id(instance)] = instance  # Worlds share a table for as long as some instance holds it.
+            shapes, leaves = Shapes.split(instance)
+            large = tuple(id(leaf) for leaf in leaves if getattr(leaf, "nbytes", 0) > self._large)
+            alike.setdefault((shapes, large), {})[place] = leaves
+        for (shapes, _), rows in alike.items():
+            columns = zip(*rows.values(), strict=True)
+            leaves = [as_numpy(one[0]) if len(set(map(id, one))) == 1 else np.array(one) for one in columns]
+            yield draws(list(rows), shapes, leaves)
+
+    def _checksums(self, world: int, indices: np.ndarray, draws: Draws) -> np.ndarray:
+        """64 bits for each draw, which depend on its number and its instance but not on how draws were put together.
+
+        Saved results hold these, and the names of an instance's classes and fields are part of them.
+        """
+        instance = draws.shapes.tree.unflatten(draws.leaves)
+        parts, tree = flatten({name: part for name, part in vars(instance).items() if name not in _DERIVED})
+        stacked = {id(leaf) for leaf, each in zip(draws.leaves, draws.stacked, strict=True) if each}
+        arrays = [part for part in parts if isinstance(part, np.ndarray)]
+        shapes = [(one.shape[id(one) in stacked :], one.dtype.str) for one in arrays]
+        outline = repr((world, tree, shapes, [part for part in parts if not isinstance(part, np.ndarray)]))
+        sums = indices.astype(np.uint64) + np.uint64(int(hash_of(without_addresses(outline))[:16], 16))
+        for array in arrays:
+            sums = _scrambled(_scrambled(sums) + (_of_rows(array) if id(array) in stacked else self._of_common(array)))
+        return sums
+
+    def _of_common(self, array: np.ndarray) -> np.ndarray:
+        if id(array) not in self._hashes or self._hashes[id(array)][0]() is not array:
+            self._hashes[id(array)] = weakref.ref(array), _of_rows(array[None])
+        return self._hashes[id(array)][1]
 
 
 def as_array(indices: Sequence[int], places: np.ndarray | None = None) -> np.ndarray:
@@ -49,14 +158,6 @@ def as_array(indices: Sequence[int], places: np.ndarray | None = None) -> np.nda
     if isinstance(indices, range):
         return (indices.start + places).astype(np.int32)
     return np.array([indices[place] for place in places.tolist()], np.int32)
-
-
-def check_shard(shard: Any) -> tuple[int, int]:
-    """(index, count), where index `count` is index 0, so that job arrays may count from 0 or from 1."""
-    if np.shape(shard) != (2,):
-        raise InputError(f"shard must be (index, count), not {shard!r}.")
-    count = check_count("The number of shards", shard[1], high=MAX_SHARDS)
-    return check_count("The shard's index", shard[0], 0, count) % count, count
 
 
 def block_of(draws: Sequence[int], seeds: Sequence[int], index: int, count: int) -> tuple[Sequence[int], Sequence[int]]:
@@ -76,133 +177,6 @@ def block_of(draws: Sequence[int], seeds: Sequence[int], index: int, count: int)
     return part(draws, index // columns, rows), part(seeds, index % columns, columns)
 
 
-HELD_BYTES = 2**27  # of new arrays, in the draws that are made together
-# Multiples of most tiles' widths. A CPU starts on a few draws while more are made; an accelerator needs many at once.
-_HELD_DRAWS = {"cpu": 3 * 2**11, "other": 3 * 2**18}
-_LARGE = {"cpu": 2**16, "other": 2**22}  # bytes. Runs that differ in a larger array get their own tiles.
-# Parts of an instance that follow from the rest. Checksums leave them out, so that results of other releases merge.
-_DERIVED = ("analysis", "subsets", "unnested", "self_loops")
-
-
-class Draws(NamedTuple):
-    """One world's instances in some draws, which have the same shapes and the very same large arrays.
-
-    Attributes:
-        places: where those draws are in the list that was asked for.
-        leaves: each with a first axis over the draws if it is `stacked`, and otherwise common to them.
-    """
-
-    places: np.ndarray
-    shapes: Shapes
-    leaves: list[np.ndarray]
-    stacked: list[bool]
-    large: tuple[int, ...]
-    checksums: np.ndarray | None = None
-
-
-class Drawer:
-    """Draws the instances of `envs` for one call.
-
-    Attributes:
-        first: each one's instance in draw 0.
-        varying: for each, the places of the small leaves that differ between draws, however few are asked for.
-        apart: for each, whether a large array is new in every draw.
-        redrawn: the bytes that are new in a draw of them all.
-        at_once: how many draws are made together.
-    """
-
-    def __init__(self, envs: list[Any], key: np.ndarray, analyse: bool, count: int, platform: str) -> None:
-        kind = "cpu" if platform == "cpu" else "other"
-        self.envs, self.key, self.analyse, self._large = envs, key, analyse, _LARGE[kind]
-        self._hashes: dict[int, tuple[Any, np.ndarray]] = {}
-        for env in envs:
-            env.forget_user_code()
-        self._known = [[env.make_instance(key, index, analyse) for index in range(min(count, 2))] for env in envs]
-        self.first = [known[0] for known in self._known]
-        new = [_new_arrays(known[0], known[-1]) for known in self._known]
-        self.varying = [self._varying(env, known) for env, known in zip(envs, self._known, strict=True)]
-        self.apart = [max(sizes.values(), default=0) > self._large for sizes in new]
-        self.redrawn = sum({name: size for sizes in new for name, size in sizes.items()}.values())
-        most = min(HELD_BYTES // max(self.redrawn, 1), _HELD_DRAWS[kind], 2**22 // len(envs))
-        self.at_once = 1 if all(self.apart) or most < 3 else 3 << ((most // 3).bit_length() - 1)
-
-    def _varying(self, env: Any, known: list[Any]) -> set[int]:
-        shapes, first = Shapes.split(known[0])
-        small = [np.size(leaf) <= SMALL for leaf in first]
-        if len(known) == 1 and all(small):
-            with contextlib.suppress(Exception):  # Nobody has asked for this draw.
-                known = [*known, env.make_instance(self.key, 1, self.analyse)]
-        other_shapes, other = Shapes.split(known[-1])
-        pairs = zip(first, other, small, strict=True) if other_shapes == shapes else ()
-        return {place for place, (old, new, is_small) in enumerate(pairs) if is_small and old is not new}
-
-    def draw(self, indices: Sequence[int], checked: bool, analyse: bool = True) -> Iterator[list[list[Draws]]]:
-        """For `at_once` of `indices` at a time, each world's draws. They have checksums if they are to be `checked`."""
-        for start in range(0, len(indices), self.at_once):
-            some, arrays = as_array(indices[start : start + self.at_once]), dict[int, Any]()
-            yield [
-                [
-                    one._replace(
-                        places=start + one.places,
-                        checksums=self._checksums(world, some[one.places], one) if checked else None,
-                    )
-                    for one in self._of_world(world, some, analyse and self.analyse, arrays)
-                ]
-                for world in range(len(self.envs))
-            ]
-
-    def checksum(self, indices: Sequence[int]) -> str:
-        return written(sum(map(checksum_of, self.draw(indices, checked=True, analyse=False))))
-
-    def _of_world(self, world: int, indices: np.ndarray, analyse: bool, arrays: dict[int, Any]) -> Iterator[Draws]:
-        """`arrays` keeps each leaf beside its NumPy form, so that worlds that share the one share the other."""
-        env, known = self.envs[world], self._known[world]
-
-        def as_numpy(leaf: Any) -> np.ndarray:
-            return arrays.setdefault(id(leaf), (leaf, np.asarray(leaf)))[1]
-
-        def draws(places: Any, shapes: Shapes, leaves: list[np.ndarray]) -> Draws:
-            stacked = [leaf.ndim > len(shape) for leaf, (shape, _) in zip(leaves, shapes.leaves, strict=True)]
-            large = (
-                id(one) for one, each in zip(leaves, stacked, strict=True) if not each and one.nbytes > self._large
-            )
-            return Draws(np.asarray(places), shapes, leaves, stacked, tuple(large))
-
-        in_bulk = len(indices) > 1 and not self.apart[world] and hasattr(env, "make_instances")
-        if in_bulk and (stack := env.make_instances(self.key, indices, self.analyse)) is not None:
-            yield draws(np.arange(len(indices)), Shapes.split(known[0])[0], list(map(as_numpy, flatten(stack)[0])))
-            return
-        alike: dict[Any, dict[int, list[Any]]] = {}
-        for place, index in enumerate(indices.tolist()):
-            instance = known[index] if index < len(known) else env.make_instance(self.key, index, analyse)
-            arrays[id(instance)] = instance  # Worlds share a table for as long as some instance holds it.
-            shapes, leaves = Shapes.split(instance)
-            large = tuple(id(leaf) for leaf in leaves if getattr(leaf, "nbytes", 0) > self._large)
-            alike.setdefault((shapes, large), {})[place] = leaves
-        for (shapes, _), rows in alike.items():
-            columns = zip(*rows.values(), strict=True)
-            leaves = [as_numpy(one[0]) if len(set(map(id, one))) == 1 else np.array(one) for one in columns]
-            yield draws(list(rows), shapes, leaves)
-
-    def _checksums(self, world: int, indices: np.ndarray, draws: Draws) -> np.ndarray:
-        """64 bits for each draw, which depend on its number and its instance but not on how draws were put together."""
-        instance = draws.shapes.tree.unflatten(draws.leaves)
-        parts, tree = flatten({name: part for name, part in vars(instance).items() if name not in _DERIVED})
-        stacked = {id(leaf) for leaf, each in zip(draws.leaves, draws.stacked, strict=True) if each}
-        arrays = [part for part in parts if isinstance(part, np.ndarray)]
-        shapes = [(one.shape[id(one) in stacked :], one.dtype.str) for one in arrays]
-        outline = repr((world, tree, shapes, [part for part in parts if not isinstance(part, np.ndarray)]))
-        sums = indices.astype(np.uint64) + np.uint64(int(hash_of(without_addresses(outline))[:16], 16))
-        for array in arrays:
-            sums = _scrambled(_scrambled(sums) + (_of_rows(array) if id(array) in stacked else self._of_common(array)))
-        return sums
-
-    def _of_common(self, array: np.ndarray) -> np.ndarray:
-        if id(array) not in self._hashes or self._hashes[id(array)][0]() is not array:
-            self._hashes[id(array)] = weakref.ref(array), _of_rows(array[None])
-        return self._hashes[id(array)][1]
-
-
 def checksum_of(worlds: list[list[Draws]]) -> int:
     """The sum of the draws' checksums, so that the parts of a sweep add up to the whole."""
     return sum(int(draws.checksums.sum()) for world in worlds for draws in world if draws.checksums is not None)
@@ -212,7 +186,7 @@ def written(checksum: int) -> str:
     return f"{checksum % 2**64:016x}"
 
 
-def _new_arrays(one: Any, other: Any) -> dict[int, int]:
+def _new_arrays(one: Instance, other: Instance) -> dict[int, int]:
     """The size of each array of `other` that is not one of `one`'s, by its identity."""
     old = set(map(id, flatten(one)[0]))
     return {id(leaf): getattr(leaf, "nbytes", 8) for leaf in flatten(other)[0] if id(leaf) not in old}

@@ -18,25 +18,32 @@ from sleepjax.engine.ledger import ALWAYS_RECORDED, RECORDABLE
 from sleepjax.errors import InputError, first_few
 from sleepjax.protocol.axes import MAX_POINTS, Axis, Lookup, find_axes, over, replace_axes, same_setting, substitute
 from sleepjax.protocol.keys import draw_rng
-from sleepjax.protocol.learner import label_of
+from sleepjax.protocol.learner import AnyLearner, label_of
+from sleepjax.protocol.problem import Instance
 from sleepjax.protocol.tex import Tex
 
 Point = dict[str, int]  # an index along each of some axes
-_JOINT = 100  # the part of a draw that the generator of a function's `rng` serves
+Learners = AnyLearner | Iterable[AnyLearner] | Mapping[Any, AnyLearner]
+_ENV_RNG_PART = 100  # the part of a draw, for `draw_rng`, that an `env` function's `rng` serves
+NAME = re.compile(r"[^\W\d_]([\w .-]{0,60}\w)?")  # of a variable or an attribute
+OWN_COORDINATES = ("learner", "draw", "seed", "t", "arm", "arm_name")
+_SELECTION_OPTIONS = ("indexers", "method", "tolerance", "missing_dims")  # keywords of xarray's sel and isel
 
 
 class World(NamedTuple):
+    """The environment and horizon at one point of the axes that touch them."""
+
     point: Point
     env: Any
     horizon: int
 
 
 class Pair(NamedTuple):
-    """A learner and a world that agree on the axes they share."""
+    """A learner and a world, by its number, that agree on the axes they share. `note` is the learner's."""
 
     label: str
     point: Point
-    learner: Any
+    learner: AnyLearner
     world: int
     note: str
 
@@ -48,8 +55,8 @@ class Redrawn(NamedTuple):
     axes: list[Axis]
     point: Point
 
-    def make_instance(self, key: np.ndarray, index: int, analyse: bool) -> Any:
-        made = self.function(rng=draw_rng(key, index, _JOINT))
+    def make_instance(self, key: np.ndarray, index: int, analyse: bool) -> Instance:
+        made = self.function(rng=draw_rng(key, index, _ENV_RNG_PART))
         _check_same_axes(self.axes, list(find_axes(made)), "draw")
         return _at_point(made, self.point).draw(key, index, analyse=analyse)
 
@@ -67,7 +74,9 @@ class Grid:
         pairs: each learner at each point of the axes that touch it or the worlds.
     """
 
-    def __init__(self, learners: Any, env: Any, horizon: Any, axes: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self, learners: Learners, env: object, horizon: object, axes: Mapping[str, Iterable[Any]] | None
+    ) -> None:
         self.learners = by_label(learners)
         if not isinstance(axes, Mapping | None):
             raise InputError(f"axes must be a dict from names to lists of values, not {axes!r:.60}.")
@@ -77,12 +86,14 @@ class Grid:
         arguments = _arguments(env, horizon, [given, horizon, self.learners]) if _is_function(env) else None
         self.env = env if arguments is None else {"function": env, "arguments": arguments}
         _check_size({axis.name: axis for axis in find_axes([self.learners, given, self.env, horizon])}.values())
-        self._meet([given, arguments, horizon])
+        self._register_axes([given, arguments, horizon])
         self.worlds = list(self._worlds(env, arguments, horizon))
         shared = {name: list(uses) for name, uses in self._uses.items()}
         self.keys = {name: _blank_lookup(uses) for name, uses in shared.items()}
-        self.learners = {label: _following(label, learner, shared) for label, learner in self.learners.items()}
-        self._meet(self.learners)
+        self.learners = {
+            label: _with_tuned_settings(label, learner, shared) for label, learner in self.learners.items()
+        }
+        self._register_axes(self.learners)
         self._check_learners_axes(shared)
         self.pairs = [pair for label, learner in self.learners.items() for pair in self._pairs(label, learner)]
         for axis in given:
@@ -92,7 +103,7 @@ class Grid:
     def describe(self, point: Point) -> str:
         return ", ".join(f"{name}={self.coords[name][index]}" for name, index in point.items())
 
-    def remarks(self) -> dict[str, dict[str, str]]:
+    def coordinate_attrs(self) -> dict[str, dict[str, str]]:
         """The attributes of a result's coordinates, as JSON.
 
         Any coordinate's `tex` lists its values that are LaTeX. The learners' `axes` gives the axes that touch each
@@ -110,7 +121,7 @@ class Grid:
                 remarks.setdefault(name, {})["tex"] = json.dumps(marked)
         return remarks
 
-    def _meet(self, setting: Any) -> list[str]:
+    def _register_axes(self, setting: object) -> list[str]:
         """Note the axes in `setting`, and return their names."""
         found = list(find_axes(setting))
         for axis in found:
@@ -149,24 +160,24 @@ class Grid:
         for indices in itertools.product(*(range(len(self.coords[name])) for name in free)):
             yield fixed | dict(zip(free, indices, strict=True))
 
-    def _worlds(self, env: Any, arguments: dict[str, Any] | None, horizon: Any) -> Iterator[World]:
+    def _worlds(self, env: Any, arguments: dict[str, object] | None, horizon: object) -> Iterator[World]:
         first = None
-        joint = arguments is not None and "rng" in inspect.signature(env).parameters and "rng" not in arguments
-        for outer in self._points(self._meet([arguments, horizon]), {}):
+        takes_rng = arguments is not None and "rng" in inspect.signature(env).parameters and "rng" not in arguments
+        for outer in self._points(self._register_axes([arguments, horizon]), {}):
             rounds = check_horizon(substitute(horizon, outer))
             made = env
             if arguments is not None:
                 function = functools.partial(env, **substitute(arguments, outer))
-                made = function(rng=draw_rng(0, 0, _JOINT)) if joint else function()
+                made = function(rng=draw_rng(0, 0, _ENV_RNG_PART)) if takes_rng else function()
             if first is None:
-                first, names = list(find_axes(made)), self._meet(made)
+                first, names = list(find_axes(made)), self._register_axes(made)
             elif arguments is not None:
                 _check_same_axes(first, list(find_axes(made)), "point")
             for point in self._points(names, outer):
-                yield World(point, Redrawn(function, first, point) if joint else _at_point(made, point), rounds)
+                yield World(point, Redrawn(function, first, point) if takes_rng else _at_point(made, point), rounds)
 
-    def _pairs(self, label: str, learner: Any) -> Iterator[Pair]:
-        names, made = self._meet(learner), {}
+    def _pairs(self, label: str, learner: AnyLearner) -> Iterator[Pair]:
+        names, made = self._register_axes(learner), {}
         for number, world in enumerate(self.worlds):
             for point in self._points(names, world.point):
                 own = tuple(point[name] for name in names)
@@ -182,32 +193,33 @@ def _blank_lookup(uses: list[Axis]) -> Lookup:
     return Lookup(uses[0].name, (), keys if any(use.labels for use in uses) else None, keys)
 
 
-def _following(label: str, learner: Any, shared: dict[str, list[Axis]]) -> Any:
+def _with_tuned_settings(label: str, learner: AnyLearner, shared: dict[str, list[Axis]]) -> AnyLearner:
     """`learner` with its tuned settings in the order of the worlds' axes."""
     return replace_axes(
-        learner, lambda axis: followed(label, axis, shared.get(axis.name, [])) if isinstance(axis, Lookup) else axis
+        learner,
+        lambda axis: _lookup_as_axis(label, axis, shared.get(axis.name, [])) if isinstance(axis, Lookup) else axis,
     )
 
 
-def _is_reordered(values: tuple[Any, ...], others: tuple[Any, ...]) -> bool:
+def _is_reordered(values: tuple[object, ...], others: tuple[object, ...]) -> bool:
     """Whether both are the same distinct numbers or texts, in two orders."""
     if not all(isinstance(value, str | int | float | np.generic) for value in (*values, *others)):
         return False
     return values != others and set(values) == set(others)
 
 
-def _is_function(env: Any) -> bool:
+def _is_function(env: object) -> bool:
     return callable(env) and not isinstance(env, type) and not hasattr(env, "make_instance")
 
 
-def _at_point(env: Any, point: Point) -> Any:
+def _at_point(env: object, point: Point) -> Any:
     concrete = substitute(env, point)
     if isinstance(concrete, type) or not hasattr(concrete, "make_instance"):
         raise InputError(f"env must be an sj.Environment, an sj.Abstention or an sj.Game, not {concrete!r:.60}.")
     return concrete
 
 
-def _arguments(function: Any, horizon: Any, settings: Any) -> dict[str, Any]:
+def _arguments(function: Any, horizon: object, settings: object) -> dict[str, object]:
     """What to pass an `env` that is a function: the axes that its parameters default to, or name in `settings`."""
     axes = [axis for axis in find_axes(settings) if not isinstance(axis, Lookup)]
     known = {axis.name: axis for axis in reversed(axes)} | {"horizon": horizon}
@@ -255,7 +267,7 @@ def _check_same_axes(first: list[Axis], later: list[Axis], where: str) -> None:
             raise InputError(f"env gives the axis {one.name!r} other values at another {where}. Label them in a dict.")
 
 
-def by_label(learners: Any) -> dict[str, Any]:
+def by_label(learners: Any) -> dict[str, AnyLearner]:
     """One learner, a list or a dict, as a dict from distinct labels."""
     if isinstance(learners, Mapping):
         labels, listed = [str(label) for label in learners], list(learners.values())
@@ -272,11 +284,6 @@ def by_label(learners: Any) -> dict[str, Any]:
         if count > 1:
             raise InputError(f"{count} learners share the label {label!r}. Name them in a dict: {{label: learner}}.")
     return dict(zip(labels, listed, strict=True))
-
-
-NAME = re.compile(r"[^\W\d_]([\w .-]{0,60}\w)?")  # of a variable or an attribute
-OWN_COORDINATES = ("learner", "draw", "seed", "t", "arm", "arm_name")
-_SELECTION_OPTIONS = ("indexers", "method", "tolerance", "missing_dims")  # keywords of xarray's sel and isel
 
 
 def check_text(what: str, text: str) -> str:
@@ -316,7 +323,7 @@ def keys_of(uses: Sequence[Axis]) -> tuple[Any, ...]:
     return next((use.labels for use in uses if use.labels), None) or _values_of(uses)
 
 
-def followed(label: str, lookup: Lookup, uses: Sequence[Axis]) -> Axis:
+def _lookup_as_axis(label: str, lookup: Lookup, uses: Sequence[Axis]) -> Axis:
     """A learner's `lookup` as an axis with its value for each point of the problem's `uses` of that name."""
     if not uses:
         raise InputError(
@@ -325,7 +332,7 @@ def followed(label: str, lookup: Lookup, uses: Sequence[Axis]) -> Axis:
         )
     exact = {key: place for place, key in enumerate(lookup.keys) if isinstance(key, str | int | float)}
 
-    def place_of(key: Any) -> int | None:
+    def place_of(key: object) -> int | None:
         if isinstance(key, str | int | float) and key in exact:
             return exact[key]
         return next((place for place, known in enumerate(lookup.keys) if same_setting(known, key)), None)
@@ -347,7 +354,7 @@ def _values_of(uses: Sequence[Axis]) -> tuple[Any, ...]:
     return next(filter(is_plain, uses), uses[0]).values
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     return f"{value if _is_scalar(value) else repr(value)!s:.40}"
 
 
@@ -356,16 +363,16 @@ def is_plain(axis: Axis) -> bool:
     return all(map(_is_scalar, axis.values))
 
 
-def _is_scalar(value: Any) -> bool:
+def _is_scalar(value: object) -> bool:
     return value is None or isinstance(value, str | int | float) or getattr(value, "shape", None) == ()
 
 
-def _name_of(value: Any) -> str:
+def _name_of(value: object) -> str:
     if _is_scalar(value):
         return str(value)
     names = (getattr(value, attribute, None) for attribute in ("name", "__name__"))
     return next((name for name in names if isinstance(name, str) and name), type(value).__name__)
 
 
-def _texts(name: str, values: Sequence[Any]) -> np.ndarray:
+def _texts(name: str, values: Sequence[object]) -> np.ndarray:
     return np.array([check_text(f"The axis {name!r}", str(value)) for value in values])

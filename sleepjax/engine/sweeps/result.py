@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class Variable(NamedTuple):
     dims: tuple[str, ...]
     shape: tuple[int, ...]
-    dtype: Any
+    dtype: np.dtype
     fill: float  # NaN if some runs have no value for some entries
 
     @property
@@ -120,12 +120,15 @@ class Result:
     def add(self, tile: Tile, chunks: tuple[dict[str, np.ndarray], ...]) -> None:
         """Store a finished tile. A run is repeated along the axes that do not touch it."""
         grid, parts = self.sweep.grid, list(tile.parts())
+        learner = list(grid.learners).index(tile.group.label)
         for name in chunks[0]:
             values = np.concatenate([chunk[name] for chunk in chunks], axis=1) if len(chunks) > 1 else chunks[0][name]
-            array, done = self.arrays[name][list(grid.learners).index(tile.group.label)], 0
+            filled = [slice(length) for length in values.shape[1:]]  # Other runs may be longer, or have more arms.
+            done = 0
             for pair, draws, rows, seeds in parts:
-                own = array[tuple(grid.pairs[pair].point.get(axis, slice(None)) for axis in grid.coords)]
-                own[(..., draws.places[rows], seeds, *map(slice, values.shape[1:]))] = values[done : done + len(rows)]
+                point = [grid.pairs[pair].point.get(axis, slice(None)) for axis in grid.coords]
+                at_point = self.arrays[name][learner, *point]
+                at_point[..., draws.places[rows], seeds, *filled] = values[done : done + len(rows)]
                 done += len(rows)
 
     def dataset(self, attrs: dict[str, Any]) -> "xr.Dataset":
@@ -144,8 +147,8 @@ class Result:
             coords["cost"] = costs
         data = {name: (self.variables[name].dims, array) for name, array in self.arrays.items()}
         result = xr.Dataset(data, coords, attrs)
-        for name, remarks in sweep.grid.remarks().items():
-            result[name].attrs.update(remarks)
+        for name, own_attrs in sweep.grid.coordinate_attrs().items():
+            result[name].attrs.update(own_attrs)
         digests = json.loads(attrs.get("digests", "{}")).get("metrics", {})
         for metric in (one for one in sweep.record if isinstance(one, Metric)):
             result[metric.name].attrs.update(metric=metric.name, best=metric.best, digest=digests[metric.name])
@@ -153,7 +156,7 @@ class Result:
             result["optimal_plays"].attrs.update(metric="optimal_plays", best="max")
         return result
 
-    def _costs(self) -> Any:
+    def _costs(self) -> tuple[list[str], np.ndarray] | None:
         """The cost of abstaining, along whichever axes change it."""
         grid = self.sweep.grid
         if not all(np.ndim(getattr(world.env, "cost", [])) == 0 for world in grid.worlds):

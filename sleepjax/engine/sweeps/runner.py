@@ -1,7 +1,6 @@
 """Runs tiles on every core or device, in chunks short enough to save and interrupt between."""
 
 import contextlib
-import hashlib
 import importlib
 import itertools
 import sys
@@ -9,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple, Protocol, Self
 
 import jax
@@ -23,8 +22,12 @@ from sleepjax.engine.sweeps.program import Compiler, Program, thread_pool
 from sleepjax.engine.sweeps.result import Result
 from sleepjax.engine.sweeps.sweep import Sweep
 from sleepjax.engine.sweeps.tiles import Group, Tile, groups_of
+from sleepjax.engine.traced import TracedRun
 from sleepjax.errors import InputError
+from sleepjax.hashing import hash_of
 from sleepjax.machine import devices, usable_cores
+
+QUIET_SECONDS = 1.0  # before anything is shown, and between lines
 
 
 class Progress(NamedTuple):
@@ -51,38 +54,33 @@ class Store(Protocol):
 
 
 def chunks_of(program: Program, tiles: list[Tile], progress: list[Progress]) -> Iterator[list[Progress]]:
-    """Play a tile on each device, all from the same round to their end, and give their progress after each chunk.
+    """Play a tile on each device, all from the same round to their end, and give their progress after each chunk."""
+    host_inputs = [tile.inputs() for tile in tiles]  # now, since a worker would wait for the interpreter at each step
 
-    The inputs are made at once. A worker would wait for the interpreter after each of NumPy's many steps.
-    """
-    return _chunks(program, tiles, [tile.inputs() for tile in tiles], progress)
+    def chunks(progress: list[Progress]) -> Iterator[list[Progress]]:
+        times, fills, t = tiles[0].group.times, tiles[0].group.run.computation.fills, progress[0].t
+        inputs = program.place(host_inputs)
+        carry = program.place([one.carry() for one in progress if one.carry]) if t else program.first_carry(fills)
+        program.executable.compiled()  # so that no chunk's time includes it
+        while t < times[-1]:
+            stop = program.next_stop(t, times)
+            carry, faults, readings = program.play(inputs, carry, t, stop, times, fills)
+            _raise_first_fault(tiles, faults[: len(tiles)])
+            t, progress = stop, list(progress)
+            for number, tile in enumerate(tiles):
+                chunk = {name: stack[number, : tile.size] for name, stack in readings.items()}
+                get_carry = partial(_fetch_carry, program, carry, number) if t < times[-1] else None
+                so_far = progress[number].readings
+                progress[number] = Progress(t, get_carry, (*so_far, chunk) if chunk else so_far)
+            yield progress
+
+    return chunks(progress)
 
 
-def _chunks(program: Program, tiles: list[Tile], inputs: Any, progress: list[Progress]) -> Iterator[list[Progress]]:
-    times, t, fills = tiles[0].group.times, progress[0].t, tiles[0].group.run.computation.fills
-    inputs = program.place(inputs)
-    carry = program.place([one.carry() for one in progress if one.carry]) if t else program.first_carry(fills)
-    program.executable.compiled()  # so that no chunk's time includes it
-    while t < times[-1]:
-        stop = program.next_stop(t, times)
-        first, last = np.searchsorted(times, [t, stop], side="right").tolist()
-        stops, ends = np.full(program.slots + 1, stop, np.int32), stop == times[-1]
-        stops[0], stops[1 : 1 + last - first] = t, times[first:last]
-        started = time.perf_counter()
-        count = np.int32(last - first + (last == first or times[last - 1] < stop))
-        carry, stacks, computed = program.executable(inputs, carry, stops, count)
-        faults = program.last_faults(stop, fills, computed, carry) if ends else program.fetch(carry[program.code.fault])
-        if (faults := faults[: len(tiles)]).min() != NO_FAULT:
-            number, lane = divmod(int(faults.argmin()), faults.shape[1])
-            raise fault_error(faults.min(), tiles[number].group.label, tiles[number].describe(lane))
-        program.took(stop - t, time.perf_counter() - started)
-        read = {name: program.fetch_readings(name, one, last - first) for name, one in stacks.items() if last > first}
-        t, progress = stop, list(progress)
-        for number, tile in enumerate(tiles):
-            new = ({name: stack[number, : tile.size] for name, stack in read.items()},) if read else ()
-            kept = None if ends else partial(_fetch_carry, program, carry, number)
-            progress[number] = Progress(t, kept, progress[number].readings + new)
-        yield progress
+def _raise_first_fault(tiles: list[Tile], faults: np.ndarray) -> None:
+    if faults.min() != NO_FAULT:
+        number, lane = divmod(int(faults.argmin()), faults.shape[1])
+        raise fault_error(faults.min(), tiles[number].group.label, tiles[number].describe(lane))
 
 
 def _fetch_carry(program: Program, carry: list[jax.Array], number: int) -> list[np.ndarray]:
@@ -91,89 +89,112 @@ def _fetch_carry(program: Program, carry: list[jax.Array], number: int) -> list[
 
 def run_sweep(sweep: Sweep, store: Store | None, show_progress: bool | None) -> Result:
     """Run this host's tiles that `store` does not already hold, and pool all hosts' results."""
-    local, several = tuple(devices()), jax.process_count() > 1
-    checked = store is not None or sweep.shard is not None or several or not any(sweep.drawer.apart)
-    result, plan, owners = Result(sweep, checked), hashlib.sha256(), itertools.cycle(hosts.deal(len(local)))
-    total, rounds, lock = sweep.rounds // jax.process_count(), 0, threading.Lock()
-
-    def take_in(tile: Tile, before: Progress, now: Progress) -> None:
-        nonlocal rounds
-        if now.t == tile.group.times[-1]:
-            result.add(tile, now.readings)
-        with lock:
-            rounds += tile.size * (now.t - before.t)
-
-    def unfinished() -> Iterator[tuple[Tile, Progress]]:
-        for worlds in sweep.drawer.draw(sweep.draws, checked):
-            groups = groups_of(sweep, worlds)
-            result.expect(groups, checksum_of(worlds))
-            plan.update(repr([(group.lanes, group.size) for group in groups]).encode() if several else b"")
-            for group in looking_ahead(groups, compiler.cores, start_compiling):
-                for tile in (tile for tile in group.tiles() if next(owners)):
-                    saved = store.saved(tile) if store else Progress()
-                    take_in(tile, Progress(), saved)
-                    if saved.t < group.times[-1]:
-                        yield tile, saved
-
-    def start_compiling(group: Group) -> None:
-        if not (store and store.saved(Tile(group, 0)).t == group.times[-1]):
-            compiler.start(group.program(local), group.label)
-            display.show(rounds, compiler.status())
-
-    def job(tiles: list[Tile], before: list[Progress], chunks: Iterator[list[Progress]]) -> Iterator[None]:
-        for now in chunks:
-            for tile, old, new in zip(tiles, before, now, strict=True):
-                take_in(tile, old, new)
-                if store:
-                    store.note(tile, new)
-            before = now
-            yield
-
-    def jobs() -> Iterator[Iterator[None]]:
-        def kind(item: tuple[Tile, Progress]) -> Any:
-            return item[0].group.program(local), item[0].group.run, item[0].group.times[-1], item[1].t
-
-        for (program, *_), alike in itertools.groupby(unfinished(), kind):
-            while items := list(itertools.islice(alike, len(local))):
-                tiles, saved = [tile for tile, _ in items], [saved for _, saved in items]
-                yield job(tiles, saved, chunks_of(program, tiles, saved))
-
-    @cache
-    def import_xarray() -> None:
-        """It takes as long as a program does to compile, so it waits until this thread has nothing else to do."""
-        importlib.import_module("xarray")
-        for name in sweep.grid.coords:
-            check_axis_name(name)
-
-    def tick() -> None:
-        import_xarray()
-        display.show(rounds, compiler.status())
-        if store:
-            store.save(only_if_due=True)
-
-    # An accelerator gets a second thread, which overlaps one tile's transfers and compilation with another's work.
-    threads = max(1, usable_cores() // len(local)) if sweep.budget.platform == "cpu" else 2
-    display, compiler = Display(total, show_progress, sweep.started), Compiler(sweep.programs)
-    with hosts.together(), display, compiler:
-        in_threads(jobs(), threads, tick)
-        import_xarray()
-        display.show(total, "")
-        if store and several:  # The wait for other hosts may be long.
-            store.save()
-    if not hosts.same_on_all(f"{plan.hexdigest()} {result.checksum}"):
+    runner = _Runner(sweep, store, show_progress)
+    with hosts.together():
+        runner.run()
+    result = runner.result
+    if not hosts.same_on_all(f"{runner.plan} {result.checksum}"):
         raise InputError("The hosts drew or cut the sweep differently. Each must have the same code and data.")
     for name, array in result.arrays.items():
         hosts.pool(array, result.variables[name].fill)
     return result
 
 
+class _Runner:
+    """The calling thread draws instances, lowers programs and makes jobs. Other threads compile, and do the jobs.
+
+    Attributes:
+        plan: with several hosts, a hash of how the sweep has been cut into tiles.
+    """
+
+    def __init__(self, sweep: Sweep, store: Store | None, show_progress: bool | None) -> None:
+        self.sweep, self.store, self.devices = sweep, store, devices()
+        self.several_hosts = jax.process_count() > 1
+        will_be_compared = store is not None or sweep.shard is not None or self.several_hosts
+        self.with_checksums = will_be_compared or not any(sweep.drawer.large_redraws)
+        self.result, self.plan = Result(sweep, self.with_checksums), ""
+        self.is_ours = itertools.cycle(hosts.deal(len(self.devices)))
+        self.rounds, self.rounds_played, self.lock = sweep.rounds // jax.process_count(), 0, threading.Lock()
+        self.display, self.compiler = Display(self.rounds, show_progress, sweep.started), Compiler(sweep.programs)
+        self.names_checked = False
+
+    def run(self) -> None:
+        # An accelerator gets a second thread, which overlaps one tile's transfers and compilation with another's work.
+        threads = max(1, usable_cores() // len(self.devices)) if self.sweep.budget.platform == "cpu" else 2
+        with self.display, self.compiler:
+            in_threads(self._jobs(), threads, self._while_waiting)
+            self._check_names()
+            self.display.show(self.rounds, "")
+        if self.store and self.several_hosts:  # The wait for other hosts may be long.
+            self.store.save()
+
+    def _jobs(self) -> Iterator[Iterator[None]]:
+        """A job plays a tile on each device. Its tiles have the same trace, and go on from the same round."""
+        for _, alike in itertools.groupby(self._unfinished_tiles(), lambda one: self._kind_of(*one)):
+            while items := list(itertools.islice(alike, len(self.devices))):
+                tiles, saved = [tile for tile, _ in items], [saved for _, saved in items]
+                yield self._job(tiles, saved, chunks_of(tiles[0].group.program(self.devices), tiles, saved))
+
+    def _kind_of(self, tile: Tile, saved: Progress) -> tuple[Program, TracedRun, int]:
+        return tile.group.program(self.devices), tile.group.run, saved.t
+
+    def _job(self, tiles: list[Tile], before: list[Progress], chunks: Iterator[list[Progress]]) -> Iterator[None]:
+        for now in chunks:
+            for tile, old, new in zip(tiles, before, now, strict=True):
+                self._take_in(tile, old, new)
+                if self.store:
+                    self.store.note(tile, new)
+            before = now
+            yield
+
+    def _unfinished_tiles(self) -> Iterator[tuple[Tile, Progress]]:
+        for worlds in self.sweep.drawer.draw(self.sweep.draws, self.with_checksums):
+            groups = groups_of(self.sweep, worlds)
+            self.result.expect(groups, checksum_of(worlds))
+            if self.several_hosts:
+                self.plan = hash_of(self.plan, repr([(group.lanes, group.size) for group in groups]))
+            for group in looking_ahead(groups, self.compiler.cores, self._start_compiling):
+                for tile in (tile for tile in group.tiles() if next(self.is_ours)):
+                    saved = self.store.saved(tile) if self.store else Progress()
+                    self._take_in(tile, Progress(), saved)
+                    if saved.t < group.times[-1]:
+                        yield tile, saved
+
+    def _start_compiling(self, group: Group) -> None:
+        """Unless the group's first tile is finished, in which case all probably are."""
+        if not (self.store and self.store.saved(Tile(group, 0)).t == group.times[-1]):
+            self.compiler.start(group.program(self.devices), group.label)
+            self.display.show(self.rounds_played, self.compiler.status())
+
+    def _take_in(self, tile: Tile, before: Progress, now: Progress) -> None:
+        if now.t == tile.group.times[-1]:
+            self.result.add(tile, now.readings)
+        with self.lock:
+            self.rounds_played += tile.size * (now.t - before.t)
+
+    def _while_waiting(self) -> None:
+        self._check_names()
+        self.display.show(self.rounds_played, self.compiler.status())
+        if self.store:
+            self.store.save(only_if_due=True)
+
+    def _check_names(self) -> None:
+        """Importing xarray takes as long as compiling a program, so it waits until this thread is idle."""
+        if not self.names_checked:
+            importlib.import_module("xarray")
+            for name in self.sweep.grid.coords:
+                check_axis_name(name)
+            self.names_checked = True
+
+
 def looking_ahead(groups: list[Group], count: int, prepare: Callable[[Group], None]) -> Iterator[Group]:
     """The groups, each once it and the next `count` have been prepared."""
-    for place in range(-count, len(groups)):
-        if place + count < len(groups):
-            prepare(groups[place + count])
-        if place >= 0:
-            yield groups[place]
+    for group in groups[:count]:
+        prepare(group)
+    for index, group in enumerate(groups):
+        if index + count < len(groups):
+            prepare(groups[index + count])
+        yield group
 
 
 def in_threads(jobs: Iterable[Iterator[None]], threads: int, tick: Callable[[], None]) -> None:
@@ -185,8 +206,8 @@ def in_threads(jobs: Iterable[Iterator[None]], threads: int, tick: Callable[[], 
             if stopping.is_set():
                 return
 
-    def drain(pending: set[Future[None]], most: int) -> set[Future[None]]:
-        while len(pending) > most:
+    def drain(pending: set[Future[None]], limit: int) -> set[Future[None]]:
+        while len(pending) > limit:
             tick()
             done, pending = wait(pending, timeout=0.1, return_when=FIRST_COMPLETED)
             for future in done:
@@ -201,9 +222,6 @@ def in_threads(jobs: Iterable[Iterator[None]], threads: int, tick: Callable[[], 
     finally:
         stopping.set()
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-QUIET_SECONDS = 1.0  # before anything is shown, and between lines
 
 
 class Display:
@@ -223,7 +241,7 @@ class Display:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         if self._bar is not None:
             self._bar.close()
 

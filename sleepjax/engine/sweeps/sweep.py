@@ -1,20 +1,28 @@
 """A sweep's checked arguments, and all that follows from them before anything is compiled."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from sleepjax.compiler.tracing import current_code
-from sleepjax.engine.arguments import check_record, check_recorded, checkpoint_times
-from sleepjax.engine.sweeps.draws import Drawer, block_of, check_indices, check_shard
-from sleepjax.engine.sweeps.grid import Grid
+from sleepjax.engine.arguments import (
+    Checkpoints,
+    Record,
+    check_indices,
+    check_record,
+    check_recorded,
+    check_shard,
+    checkpoint_times,
+)
+from sleepjax.engine.sweeps.draws import Drawer, block_of
+from sleepjax.engine.sweeps.grid import Grid, Learners
 from sleepjax.engine.traced import Shapes, TracedRun, trace_run
 from sleepjax.errors import InputError, check_count, readable_bytes
 from sleepjax.machine import devices, mention_idle_gpu, total_memory, usable_cores
-from sleepjax.protocol.keys import key_words
+from sleepjax.protocol.keys import Key, key_words
 from sleepjax.protocol.learner import needs_of
 
 
@@ -57,17 +65,17 @@ class Sweep:
 
     def __init__(
         self,
-        learners: Any,
-        env: Any,
+        learners: Learners,
+        env: object,
         *,
-        horizon: Any,
-        seeds: Any,
-        draws: Any = 1,
-        key: Any = 0,
-        checkpoints: Any = 200,
-        record: Any = (),
+        horizon: object,
+        seeds: int | Iterable[int],
+        draws: int | Iterable[int] = 1,
+        key: Key = 0,
+        checkpoints: Checkpoints = 200,
+        record: Record = (),
         batch_size: int | None = None,
-        axes: Mapping[str, Any] | None = None,
+        axes: Mapping[str, Iterable[Any]] | None = None,
         shard: Sequence[int] | None = None,
         budget: Budget | None = None,
     ) -> None:
@@ -84,7 +92,7 @@ class Sweep:
         envs = [world.env for world in grid.worlds]
         self.drawer = Drawer(envs, self.key, analyse, len(self.all_draws), self.budget.platform)
         self.learners = [Shapes.split(pair.learner) for pair in grid.pairs]
-        self._traced: dict[Any, TracedRun] = {}
+        self._traced: dict[tuple[Shapes, Shapes, str, int], TracedRun] = {}
         first = [Shapes.split(instance)[0] for instance in self.drawer.first]
         with current_code():  # One for all, so that JAX's own functions are traced once between them.
             self.traced = [self.trace(number, first[pair.world]) for number, pair in enumerate(grid.pairs)]
@@ -100,14 +108,14 @@ class Sweep:
             try:
                 self._traced[name] = trace_run(learner, instance, horizon, self.record)
             except InputError as error:
-                where = self.grid.describe(pair.point)
-                raise InputError(f"{error} (learner {pair.label!r}{', ' * bool(where)}{where})") from None
+                where = ", ".join(filter(None, [f"learner {pair.label!r}", self.grid.describe(pair.point)]))
+                raise InputError(f"{error} ({where})") from None
             self.budget.check_fits(self._traced[name], pair.label)
         return self._traced[name]
 
     def _check_comparators(self) -> None:
         """Regret against the horizon is one curve, so a default that changes along it is refused."""
-        found: dict[Any, str] = {}
+        found: dict[tuple[object, ...], str] = {}
         for (*pairing, _), run in self._traced.items():
             if (other := found.setdefault(tuple(pairing), run.comparator)) != run.comparator:
                 raise InputError(

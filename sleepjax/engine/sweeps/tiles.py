@@ -2,99 +2,151 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sleepjax.compiler.lanes import Lanes
-from sleepjax.compiler.widths import choose_lanes, choose_unroll
+from sleepjax.compiler.widths import Workload, choose_lanes, choose_unroll
 from sleepjax.engine.sweeps.draws import Draws, as_array
 from sleepjax.engine.sweeps.program import MAX_SLOTS, Program, kept
 from sleepjax.engine.sweeps.sweep import Budget, Sweep
-from sleepjax.engine.traced import TracedRun, size_in_bytes
+from sleepjax.engine.traced import Shapes, TracedRun, size_in_bytes
 from sleepjax.errors import InputError
+from sleepjax.machine import Devices
 from sleepjax.protocol.keys import STREAM_WORDS, streams_on_host
 
 _CARRIED_BYTES = 2**23  # of a tile on a CPU, so that large tables stay in the shared cache
 _READ_BYTES = 2**15  # of a run in one call, whatever the checkpoints, so that others need no new program
+_KEYS_AT_ONCE = 2**13  # runs whose keys are worked out together, since NumPy takes as long over a few
+
+
+class Member(NamedTuple):
+    """A pair of the grid, by number, with some of its draws."""
+
+    pair: int
+    draws: Draws
+
+
+class Part(NamedTuple):
+    """The runs of one member in a tile. For each, `rows` is its row in `draws` and `seeds` its place in the seeds."""
+
+    pair: int
+    draws: Draws
+    rows: np.ndarray
+    seeds: np.ndarray
 
 
 class Group:
     """Runs of one learner that share a program and all their large arrays.
 
+    Runs are numbered by member, then draw, then seed. If a tile has `one_seed`, the member comes last.
+
     Attributes:
-        members: pairs by number, each with some of its draws. Runs are numbered by member, then draw, then seed; or
-            if a tile has `one_seed`, by draw, then seed, then member.
-        shared: for each input, whether all the runs have one copy between them.
+        size: the number of runs.
+        starts: the number of each member's first run, and `size`.
+        shared: for each input, whether a tile's runs have one copy between them.
     """
 
-    def __init__(self, sweep: Sweep, run: TracedRun, members: list[tuple[int, Draws]]) -> None:
+    def __init__(self, sweep: Sweep, run: TracedRun, members: list[Member]) -> None:
         self.sweep, self.run, self.members = sweep, run, members
-        self.label, self.times = sweep.grid.pairs[members[0][0]].label, sweep.times_of(run.horizon)
-        self.starts = np.cumsum([0, *(len(draws.places) * len(sweep.seeds) for _, draws in members)])
-        self.size, self.slots = int(self.starts[-1]), min(max(1, _READ_BYTES // size_in_bytes(run.readings)), MAX_SLOTS)
-        learner = _common([sweep.learners[pair][1] for pair, _ in members], run.learner.leaves)
-        instance = _common([draws.leaves for _, draws in members], run.instance.leaves)
-        varying = sweep.drawer.varying[sweep.grid.pairs[members[0][0]].world]
-        instance = tuple(
-            common and (place not in varying or _pays_to_share(run.instance.leaves[place][0], run))
-            for place, common in enumerate(instance)
-        )
-        self.shared = tuple(run.select(learner, instance, [False] * STREAM_WORDS, [True] * len(run.numbers)))
+        first = sweep.grid.pairs[members[0].pair]
+        self.label, self._world = first.label, first.world
+        self.times = sweep.times_of(run.horizon)
+        self.starts = np.cumsum([0, *(len(member.draws.places) * len(sweep.seeds) for member in members)])
+        self.size = int(self.starts[-1])
+        self.slots = min(max(1, _READ_BYTES // size_in_bytes(run.readings)), MAX_SLOTS)
+        self.shared = self._shared_inputs(one_seed=False)
         self.lanes = self._choose_lanes(sweep.budget)
         if self.lanes.one_seed:
-            self.shared = tuple(run.select(learner, instance, [True] * STREAM_WORDS, [True] * len(run.numbers)))
-        runs = len({pair for pair, _ in members}) * len(sweep.all_draws) * len(sweep.all_seeds)
-        self.unroll = choose_unroll(run.size, self.lanes, math.ceil(runs / sweep.budget.workers), self.times)
+            self.shared = self._shared_inputs(one_seed=True)
+        all_runs = self._pair_count * len(sweep.all_draws) * len(sweep.all_seeds)
+        self.unroll = choose_unroll(run.cost, self.lanes, math.ceil(all_runs / sweep.budget.workers), self.times)
+        self._streams_from, self._streams = 0, np.empty((STREAM_WORDS, 0), np.uint32)
+
+    @property
+    def _pair_count(self) -> int:
+        return len({member.pair for member in self.members})
+
+    def _shared_inputs(self, one_seed: bool) -> tuple[bool, ...]:
+        sweep, run = self.sweep, self.run
+        learner = _common([sweep.learners[member.pair][1] for member in self.members], run.learner)
+        instance = _common([member.draws.leaves for member in self.members], run.instance)
+        # What differs between draws is shared by a lone draw's runs only if that is worth a program of its own.
+        for index, (shape, _) in enumerate(run.instance.leaves):
+            is_read_matrix = len(shape) > 1 and math.prod(shape) <= run.cost.work
+            if index in sweep.drawer.varying[self._world] and not is_read_matrix:
+                instance[index] = False
+        return tuple(run.inputs_from(learner, instance, [one_seed] * STREAM_WORDS, [True] * len(run.scalars)))
 
     def _choose_lanes(self, budget: Budget) -> Lanes:
         """The width follows from the whole sweep, so that it is the same in every shard."""
         sweep, run = self.sweep, self.run
-        draws, workers = min(len(sweep.all_draws), sweep.drawer.at_once), budget.workers
-        if sweep.drawer.apart[sweep.grid.pairs[self.members[0][0]].world]:
-            draws = 1
-        workers = math.ceil(workers / math.ceil(len(sweep.all_draws) / draws))
-        runs = len({pair for pair, _ in self.members}) * draws * len(sweep.all_seeds)
-        pairs = zip(run.computation.inputs, self.shared, strict=True)
-        copied = size_in_bytes([one for one, shared in pairs if not shared])
-        most = max(1, budget.memory // (run.memory(self.slots) + copied))
+        draws = 1 if sweep.drawer.large_redraws[self._world] else min(len(sweep.all_draws), sweep.drawer.at_once)
+        runs = self._pair_count * draws * len(sweep.all_seeds)
+        inputs = zip(run.computation.inputs, self.shared, strict=True)
+        own_inputs = size_in_bytes([one for one, shared in inputs if not shared])
+        max_width = max(1, budget.memory // (run.memory(self.slots) + own_inputs))
         if budget.platform == "cpu" and sweep.batch_size is None:
-            most = min(most, max(32, _CARRIED_BYTES // size_in_bytes(run.carry)))
+            max_width = min(max_width, max(32, _CARRIED_BYTES // size_in_bytes(run.carry)))
         if budget.platform != "cpu" and run.computation.callbacks:  # Spare lanes would call the host too.
-            most = min(most, 2 * runs)
-        last = int(self.times[-1])
-        same_draws = len({draws.places.tobytes() for _, draws in self.members}) == 1
-        points = len(self.members) if same_draws and not run.computation.callbacks else 1
-        sizes = run.size, run.num_arms, runs, workers, most
-        return choose_lanes(*sizes, budget.platform, sweep.batch_size, last, points)
+            max_width = min(max_width, 2 * runs)
+        same_draws = len({member.draws.places.tobytes() for member in self.members}) == 1
+        load = Workload(
+            run.cost,
+            run.num_arms,
+            runs,
+            workers=math.ceil(budget.workers / math.ceil(len(sweep.all_draws) / draws)),
+            max_width=max_width,
+            rounds=int(self.times[-1]),
+            points=len(self.members) if same_draws and not run.computation.callbacks else 1,
+        )
+        return choose_lanes(load, budget.platform, sweep.batch_size)
 
-    def program(self, devices: tuple[Any, ...]) -> Program:
+    def program(self, devices: Devices) -> Program:
         return kept(Program, self.run.computation, self.lanes, self.shared, self.slots, self.unroll, devices)
 
-    def tiles(self) -> Iterator["Tile"]:
-        firsts, starts = range(0, self.size, self.stretch), range(0, self.stretch, self.lanes.width)
-        return (Tile(self, first + start) for first in firsts for start in starts)
-
     @property
-    def stretch(self) -> int:
+    def block(self) -> int:
         """How many consecutive runs may go into the same tiles."""
         return len(self.members) if self.lanes.one_seed else self.size
 
     @property
     def tile_count(self) -> int:
-        return self.size // self.stretch * math.ceil(self.stretch / self.lanes.width)
+        return self.size // self.block * math.ceil(self.block / self.lanes.width)
+
+    def tiles(self) -> Iterator["Tile"]:
+        for first in range(0, self.size, self.block):
+            yield from (Tile(self, first + offset) for offset in range(0, self.block, self.lanes.width))
+
+    def parts(self, start: int, stop: int) -> Iterator[Part]:
+        """The runs from `start` up to `stop`, which must lie in one block."""
+        seed_count = len(self.sweep.seeds)
+        if self.lanes.one_seed:
+            run, first = divmod(start, self.block)
+            rows, seeds = np.divmod([run], seed_count)
+            yield from (Part(*member, rows, seeds) for member in self.members[first : first + stop - start])
+            return
+        for index in range(np.searchsorted(self.starts, start, "right") - 1, np.searchsorted(self.starts, stop)):
+            first, after = self.starts[index : index + 2]
+            runs = np.arange(max(start, first), min(stop, after)) - first
+            yield Part(*self.members[index], *np.divmod(runs, seed_count))
+
+    def streams(self, start: int, stop: int) -> np.ndarray:
+        """(STREAM_WORDS, runs): the random streams of the runs from `start` up to `stop`, which lie in one block."""
+        if not self._streams_from <= start < stop <= self._streams_from + self._streams.shape[1]:
+            block_end = start - start % self.block + self.block
+            parts = list(self.parts(start, max(stop, min(start + _KEYS_AT_ONCE, block_end))))
+            draws = as_array(self.sweep.draws, np.concatenate([part.draws.places[part.rows] for part in parts]))
+            seeds = as_array(self.sweep.seeds, np.concatenate([part.seeds for part in parts]))
+            self._streams_from, self._streams = start, np.array(streams_on_host(self.sweep.key, draws, seeds))
+        return self._streams[:, start - self._streams_from : stop - self._streams_from]
 
 
-def _common(members: list[list[np.ndarray]], shapes: Any) -> tuple[bool, ...]:
+def _common(members: list[list[np.ndarray]], shapes: Shapes) -> list[bool]:
     """Which leaves are one array in every run. A scalar never counts, so that sweeping it needs no new program."""
-    columns = zip(zip(*members, strict=True), shapes, strict=True)
-    return tuple(0 < len(shape) == one[0].ndim and len(set(map(id, one))) == 1 for one, (shape, _) in columns)
-
-
-def _pays_to_share(shape: tuple[int, ...], run: TracedRun) -> bool:
-    """Whether a lone draw's array is worth a program that more draws cannot use: a matrix that rounds read whole."""
-    return len(shape) > 1 and math.prod(shape) <= run.size.work
+    columns = zip(zip(*members, strict=True), shapes.leaves, strict=True)
+    return [0 < len(shape) == arrays[0].ndim and len(set(map(id, arrays))) == 1 for arrays, (shape, _) in columns]
 
 
 class Tile(NamedTuple):
@@ -105,64 +157,55 @@ class Tile(NamedTuple):
 
     @property
     def size(self) -> int:
-        return min(self.group.lanes.width, self.group.stretch - self.start % self.group.stretch)
+        return min(self.group.lanes.width, self.group.block - self.start % self.group.block)
 
-    def parts(self) -> Iterator[tuple[int, Draws, np.ndarray, np.ndarray]]:
-        """Each member that it holds runs of, with each run's row among those draws and place among the seeds."""
-        group, starts, stop = self.group, self.group.starts, self.start + self.size
-        if group.lanes.one_seed:
-            run, first = divmod(self.start, group.stretch)
-            rows, seeds = np.divmod([run], len(group.sweep.seeds))
-            yield from ((pair, draws, rows, seeds) for pair, draws in group.members[first : first + self.size])
-            return
-        for number in range(np.searchsorted(starts, self.start, "right") - 1, np.searchsorted(starts, stop)):
-            runs = np.arange(max(self.start, starts[number]), min(stop, starts[number + 1])) - starts[number]
-            (pair, draws), (rows, seeds) = group.members[number], np.divmod(runs, len(group.sweep.seeds))
-            yield pair, draws, rows, seeds
+    def parts(self) -> Iterator[Part]:
+        return self.group.parts(self.start, self.start + self.size)
 
     def inputs(self) -> list[np.ndarray]:
-        """What the program reads."""
-        sweep, lanes, run = self.group.sweep, self.group.lanes, self.group.run
-        pairs, draws, rows, seeds = zip(*self.parts(), strict=True)
-        counts, padded = list(map(len, rows)), np.minimum(np.arange(lanes.width), self.size - 1)
+        """What the program reads. Only one thread may ask, since a group keeps the keys of its next runs."""
+        group, run, parts = self.group, self.group.run, list(self.parts())
+        lanes = group.lanes
+        run_in_lane = np.minimum(np.arange(lanes.width), self.size - 1)
+        streams = group.streams(self.start, self.start + self.size)
+        counts = [len(part.rows) for part in parts]
 
-        def of_members(leaves: list[np.ndarray], stacked: list[bool], shared: bool) -> np.ndarray:
+        def in_lanes(by_run: np.ndarray) -> np.ndarray:
+            return np.ascontiguousarray(np.moveaxis(by_run[run_in_lane], 0, lanes.axis(by_run.shape[1:])))
+
+        def learner(index: int, shared: bool) -> np.ndarray:
+            leaves = [group.sweep.learners[part.pair][1][index] for part in parts]
+            return leaves[0] if shared else in_lanes(np.array(leaves).repeat(counts, 0))
+
+        def instance(index: int, shared: bool) -> np.ndarray:
             if shared:
-                return leaves[0]
-            if any(stacked):
-                parts = zip(leaves, stacked, rows, strict=True)
-                whole = np.concatenate([one[at] if each else one[None].repeat(len(at), 0) for one, each, at in parts])
-            else:
-                whole = np.array(leaves).repeat(counts, 0)
-            return np.ascontiguousarray(np.moveaxis(whole[padded], 0, lanes.axis(whole.shape[1:])))
+                return parts[0].draws.leaves[index]
+            return in_lanes(np.concatenate([part.draws.rows_of(index, part.rows) for part in parts]))
 
-        def learner(place: int, shared: bool) -> np.ndarray:
-            return of_members([sweep.learners[pair][1][place] for pair in pairs], [], shared)
+        def stream(index: int, shared: bool) -> np.ndarray:
+            return streams[index, 0] if shared else streams[index, run_in_lane]
 
-        def instance(place: int, shared: bool) -> np.ndarray:
-            return of_members([one.leaves[place] for one in draws], [one.stacked[place] for one in draws], shared)
+        def scalar(index: int, shared: bool) -> np.ndarray:
+            return run.scalars[index]
 
-        places = np.concatenate([one.places[at] for one, at in zip(draws, rows, strict=True)])
-        indices = as_array(sweep.draws, places[padded]), as_array(sweep.seeds, np.concatenate(seeds)[padded])
-        streams = streams_on_host(sweep.key, *indices)
-        sources = run.select(
-            [partial(learner, place) for place in range(len(run.learner.leaves))],
-            [partial(instance, place) for place in range(len(run.instance.leaves))],
-            [words[0] for words in streams] if lanes.one_seed else streams,
-            run.numbers,
-        )
-        return [one(shared) if callable(one) else one for one, shared in zip(sources, self.group.shared, strict=True)]
+        counted = (learner, len(run.learner.leaves)), (instance, len(run.instance.leaves)), (stream, STREAM_WORDS)
+        sources = ([(get, index) for index in range(count)] for get, count in (*counted, (scalar, len(run.scalars))))
+        return [
+            get(index, shared) for (get, index), shared in zip(run.inputs_from(*sources), group.shared, strict=True)
+        ]
 
     def describe(self, lane: int) -> str:
-        sweep = self.group.sweep
-        pair, draws, rows, seeds = next(self._replace(start=self.start + min(lane, self.size - 1)).parts())
-        point = sweep.grid.describe(sweep.grid.pairs[pair].point)
-        return f"draw {sweep.draws[draws.places[rows[0]]]}, seed {sweep.seeds[seeds[0]]}{', ' * bool(point)}{point}"
+        """A run in words, for an error's message."""
+        sweep, number = self.group.sweep, self.start + min(lane, self.size - 1)
+        (part,) = self.group.parts(number, number + 1)
+        run = f"draw {sweep.draws[part.draws.places[part.rows[0]]]}, seed {sweep.seeds[part.seeds[0]]}"
+        point = sweep.grid.describe(sweep.grid.pairs[part.pair].point)
+        return f"{run}, {point}" if point else run
 
 
 def groups_of(sweep: Sweep, worlds: list[list[Draws]]) -> list[Group]:
     """The groups of the draws that were made together, in an order that depends only on the sweep."""
-    members: dict[Any, list[tuple[int, Draws]]] = {}
+    members: dict[tuple[str, TracedRun, tuple[int, ...]], list[Member]] = {}
     for number, pair in enumerate(sweep.grid.pairs):
         for draws in worlds[pair.world]:
             run, first = sweep.trace(number, draws.shapes), sweep.traced[number]
@@ -171,11 +214,11 @@ def groups_of(sweep: Sweep, worlds: list[list[Draws]]) -> list[Group]:
                     f"Every draw must have the same arms and record the same shapes, but for {pair.label} draw "
                     f"{sweep.draws[draws.places[0]]} ({run.num_arms} arms) differs from draw 0 ({first.num_arms})."
                 )
-            members.setdefault((pair.label, run, run.horizon, draws.large), []).append((number, draws))
-    groups: dict[Any, list[Group]] = {}
-    for (_, run, horizon, _), some in members.items():
-        groups.setdefault((run, horizon), []).append(Group(sweep, run, some))
-    return [group for alike in groups.values() for group in alike]
+            members.setdefault((pair.label, run, draws.large), []).append(Member(number, draws))
+    by_run: dict[TracedRun, list[Group]] = {}  # so that groups with one program follow each other
+    for (_, run, _), some in members.items():
+        by_run.setdefault(run, []).append(Group(sweep, run, some))
+    return [group for groups in by_run.values() for group in groups]
 
 
 def default_program(learner: Any, env: Any, device: Any, memory: int = 60 * 2**30, **arguments: Any) -> Program:
