@@ -15,9 +15,8 @@ from sleepjax.errors import InputError, check_choice, unknown_name
 from sleepjax.experiments.names import plain
 from sleepjax.plots.layout import MAX_PANELS
 from sleepjax.plots.style import MAX_SERIES
-from sleepjax.results.labels import idle_axes, value_text
-from sleepjax.results.quantities import RATES
-from sleepjax.results.selection import axes_of, is_numeric
+from sleepjax.results.labels import unused_axes, value_text
+from sleepjax.results.selection import RATES, axes_of, is_numeric
 
 MAX_CURVE_PANELS = 9
 FIRST_ROUND = 10  # before it, the noise in a rate would set the scale of the whole figure
@@ -71,7 +70,7 @@ def _count(result: xr.Dataset, axes: list[str]) -> int:
     def points(idle: set[str]) -> int:
         return math.prod(result.sizes[name] for name in axes if name not in idle)
 
-    idle = idle_axes(result)
+    idle = unused_axes(result)
     counts = [points(names) for names in idle]
     return max(counts) if sum(counts) <= MAX_SERIES * points(set().union(*idle)) else points(set())
 

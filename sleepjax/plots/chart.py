@@ -11,10 +11,20 @@ from matplotlib.ticker import EngFormatter, NullLocator
 from sleepjax.errors import InputError, unknown_name
 from sleepjax.plots import marks
 from sleepjax.plots.style import Style, name_ticks
-from sleepjax.results.labels import labels_of, value_text
-from sleepjax.results.quantities import RATES, Quantity, quantities, quantity
-from sleepjax.results.selection import RUN_DIMS, axes_of, final, is_numeric, with_axis, with_learners
-from sleepjax.results.statistics import HIGH, LOW, MEAN, NAN_RUNS, by_run, measure, nan_runs
+from sleepjax.results.labels import coordinate_values, value_text
+from sleepjax.results.selection import (
+    RATES,
+    RUN_DIMS,
+    Quantity,
+    axes_of,
+    final,
+    is_numeric,
+    quantities,
+    quantity,
+    with_axis,
+    with_learners,
+)
+from sleepjax.results.statistics import HIGH, LOW, MEAN, NAN_RUNS, band_of, by_run, nan_runs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,9 +72,9 @@ class Chart:
             left_out = runs.dims[:-2], nan_runs(runs.values.reshape(*runs.shape[:-2], -1))
             numbers = xr.Dataset({MEAN: runs, NAN_RUNS: left_out})
         else:
-            numbers = measure(self.data, self.y, level, band)
+            numbers = band_of(self.data, self.y, level, band)
         if self.x:
-            numbers = numbers.assign({f"x_{k}": v for k, v in measure(self.data, self.x, level, band).items()})
+            numbers = numbers.assign({f"x_{k}": v for k, v in band_of(self.data, self.x, level, band).items()})
             numbers[NAN_RUNS] = xr.ufuncs.maximum(numbers[NAN_RUNS], numbers[f"x_{NAN_RUNS}"])
         return numbers.expand_dims(
             {dim: self.data[dim].values for dim in axes_of(self.data) if dim not in numbers.dims}
@@ -92,7 +102,7 @@ class Chart:
         """Put names or short numbers on the x axis."""
         values = self.data[self.along].values
         if self.is_categorical:
-            name_ticks(ax, labels_of(self.data, self.along))
+            name_ticks(ax, coordinate_values(self.data, self.along))
         elif self.x is None and ax.get_xscale() == "linear" and values.dtype.kind in "iu":
             ax.locator_params(axis="x", integer=True)
             if values.max() >= 10_000:

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from sleepjax.errors import InputError
 from sleepjax.plots.figure import PaperFigure
 from sleepjax.plots.style import FONT_SIZE, MAX_SERIES, SMALL_FONT_SIZE, as_typed, escape, wrapped
-from sleepjax.results.labels import joined, labels_of, setting_text
+from sleepjax.results.labels import coordinate_values, join_text, setting_text
 from sleepjax.results.selection import RUN_DIMS, axes_of
 
 MAX_PANELS = 64
@@ -101,10 +101,10 @@ def label_panels(panels: list[Axes], layout: Arrangement, result: xr.Dataset, x_
     fixed = {str(name): 0 for name, values in result.coords.items() if values.size == 1 and name not in shown}
     width = 44 if layout.columns <= 2 else 30
     for position, (ax, point) in enumerate(zip(panels, layout.panels, strict=True)):
-        texts = [setting_text(name, labels_of(result, name)[index]) for name, index in (point | fixed).items()]
+        texts = [setting_text(name, coordinate_values(result, name)[index]) for name, index in (point | fixed).items()]
         if parts := [wrapped(text, width) for text in texts if text]:
             between = ", " if len(", ".join(parts)) <= width else "\n"
-            title = joined([one for part in parts for one in (between, part)][1:], escape)
+            title = join_text([one for part in parts for one in (between, part)][1:], escape)
             ax.set_title(title, fontsize=FONT_SIZE, **as_typed(title))
         if position + layout.columns >= len(panels):
             ax.set_xlabel(x_label, **as_typed(x_label))

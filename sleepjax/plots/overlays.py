@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from sleepjax.errors import InputError
 from sleepjax.io.datasets.dataset import only_counts
 from sleepjax.plots.style import GREY, Style, add_note, escape
-from sleepjax.results.labels import joined
+from sleepjax.results.labels import join_text
 from sleepjax.results.selection import RUN_DIMS, axes_of, is_numeric
 
 DASHES: tuple[Any, ...] = ("--", (0, (8, 2)), (0, (2, 1.5)), (0, (8, 2, 2, 2)))
@@ -126,4 +126,4 @@ def _note_hidden(ax: Axes, lines: list[Line2D]) -> None:
         span = " to ".join(dict.fromkeys(f"{float(f'{end:.3g}'):,.10g}" for end in (min(values), max(values))))
         notes += ["\n", "↑ " if max(values) > top else "↓ ", label, f" ends at {span}"]
     if notes:
-        add_note(ax, joined(notes[1:], escape), 0.03, 0.98, va="top")
+        add_note(ax, join_text(notes[1:], escape), 0.03, 0.98, va="top")

@@ -28,7 +28,7 @@ from sleepjax.plots.style import (
     shades,
     styles,
 )
-from sleepjax.results.labels import by_configuration, joined, labels_of, setting_text
+from sleepjax.results.labels import coordinate_values, fold_learner_axes, join_text, setting_text
 from sleepjax.results.selection import as_result, is_numeric, with_axis
 from sleepjax.results.statistics import BANDS, MEAN, NAN_RUNS, check_level
 
@@ -107,7 +107,7 @@ def plot(
     if bounds is not None and chart.x:
         raise InputError(f"Bounds are drawn against t or an axis, and {x!r} is a variable.")
     overlays = {} if bounds is None else aligned_bounds(bounds, chart.data, chart.along)
-    learners = labels_of(chart.data, "learner")
+    learners = coordinate_values(chart.data, "learner")
     chart, overlays, positions = _configurations(chart, overlays, (hue, row, col))
     layout = arrange(chart.data, chart.along, hue, row, col, None if wrap is None else check_count("wrap", wrap))
     logx = chart.log_x(logx)
@@ -154,9 +154,9 @@ def _configurations(
 ) -> tuple[Chart, dict[str, xr.DataArray], list[int]]:
     """Make each learner's own settings series rather than panels, unless they have a place or would be too many."""
     keep = {chart.along, *placed, *(dim for bound in overlays.values() for dim in bound.dims)}
-    data, positions = by_configuration(chart.data, escape, keep)
+    data, positions = fold_learner_axes(chart.data, escape, keep)
     if len(positions) > MAX_SERIES:
-        data, positions = by_configuration(chart.data, escape, chart.data.dims)
+        data, positions = fold_learner_axes(chart.data, escape, chart.data.dims)
     overlays = {label: bound.isel(learner=positions, missing_dims="ignore") for label, bound in overlays.items()}
     return dataclasses.replace(chart, data=data), overlays, positions
 
@@ -164,7 +164,7 @@ def _configurations(
 def _series_styles(
     figure: Figure, data: xr.Dataset, hue: str, learners: list[Any], positions: list[int]
 ) -> list[Style]:
-    labels = [setting_text(hue, value) for value in labels_of(data, hue)]
+    labels = [setting_text(hue, value) for value in coordinate_values(data, hue)]
     if hue == "learner" and len(positions) > len(learners):
         return shades(styles(figure, learners), positions, labels)
     return styles(figure, labels, data[hue].values if is_numeric(data[hue]) else None)
@@ -199,7 +199,7 @@ def _note_nan_runs(ax: Axes, counts: dict[str, int]) -> None:
         parts += ["\n", label, ": " * bool(label), f"up to {count:,}"]
     if len(counts) > _NAMED_SERIES:
         parts.append(f"\nand in {len(counts) - _NAMED_SERIES} more series")
-    add_note(ax, joined(parts, escape), 0.03, 0.8, va="top", zorder=0.9)  # under the curves
+    add_note(ax, join_text(parts, escape), 0.03, 0.8, va="top", zorder=0.9)  # under the curves
 
 
 def _finish(figure: Figure, ax: Axes | None, entries: dict[str, Artist], title: str | None) -> None:

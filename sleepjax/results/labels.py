@@ -1,4 +1,4 @@
-"""What a result remembers of its labels: which are LaTeX, each learner's note, and the axes that leave it alone.
+"""A result's labels as text: which are LaTeX, each learner's note, and which swept axes apply to which learner.
 
 `simulate` keeps these in the attributes of the coordinates, where they survive selecting, arithmetic and saving.
 """
@@ -14,19 +14,32 @@ import xarray as xr
 from sleepjax.protocol.tex import Tex
 
 
-def remark(data: xr.Dataset, name: str, kind: str) -> Any:
-    """The coordinate `name`'s list of `tex` values, or the learners' dict of `notes` or of `axes`."""
-    text = data[name].attrs.get(kind) if name in data.coords else None
-    return json.loads(text) if text else [] if kind == "tex" else {}
+def tex_values(data: xr.Dataset, name: str) -> list[str]:
+    """The values of the coordinate `name` that were given as `sj.tex`."""
+    return json.loads(_attribute(data, name, "tex") or "[]")
 
 
-def labels_of(data: xr.Dataset, name: str) -> list[Any]:
-    """The values of a coordinate, with those that were given as `sj.tex` marked again."""
-    marked = remark(data, name, "tex")
+def learner_notes(data: xr.Dataset) -> dict[str, str]:
+    """The note of each learner that has one, such as "practical constants", by label."""
+    return json.loads(_attribute(data, "learner", "notes") or "{}")
+
+
+def learner_axes(data: xr.Dataset) -> dict[str, list[str]]:
+    """The swept axes that each learner's runs depend on, by label."""
+    return json.loads(_attribute(data, "learner", "axes") or "{}")
+
+
+def _attribute(data: xr.Dataset, coordinate: str, name: str) -> str | None:
+    return data[coordinate].attrs.get(name) if coordinate in data.coords else None
+
+
+def coordinate_values(data: xr.Dataset, name: str) -> list[Any]:
+    """The values of the coordinate `name` as a flat list, in which those given as `sj.tex` are `Tex` again."""
+    marked = tex_values(data, name)
     return [Tex(value) if value in marked else value for value in data[name].values.ravel()]
 
 
-def value_text(value: Any) -> str:
+def value_text(value: object) -> str:
     """A value of an axis, as it is shown."""
     if isinstance(value, str):
         return str(value)
@@ -36,12 +49,12 @@ def value_text(value: Any) -> str:
     return f"{value:g}" if isinstance(value, np.floating) else str(value)
 
 
-def setting_text(name: str, value: Any) -> str:
-    """`cost = 0.05` for a number. A name speaks for itself."""
+def setting_text(name: str, value: object) -> str:
+    """`cost = 0.05` for a number, and the value alone for a text."""
     return value_text(value) if isinstance(value, str) else f"{name} = {value_text(value)}"
 
 
-def joined(parts: Iterable[str], escape: Callable[[str], str]) -> str:
+def join_text(parts: Iterable[str], escape: Callable[[str], str]) -> str:
     """`parts` as one text. If some are LaTeX then so is the whole, and the others pass through `escape`."""
     parts = list(parts)
     if any(isinstance(part, Tex) for part in parts):
@@ -49,22 +62,23 @@ def joined(parts: Iterable[str], escape: Callable[[str], str]) -> str:
     return "".join(parts)
 
 
-def idle_axes(data: xr.Dataset, learners: Sequence[Sequence[str]] | None = None) -> list[set[str]]:
-    """For each position along `learner`, the axes that sweep only other learners, so that its runs merely repeat.
+def unused_axes(data: xr.Dataset, learners: Sequence[Sequence[str]] | None = None) -> list[set[str]]:
+    """For each position along `learner`, the axes that sweep only other learners, along which its values repeat.
 
-    `learners` names those that each position depends on, if that is more than its own.
+    Args:
+        learners: for each position, the labels of all the learners behind it, as both of a compared pair.
     """
     if "learner" not in data.coords:
         return [set()] * data.sizes.get("learner", 1)
-    touching = remark(data, "learner", "axes")
-    known = {name for names in touching.values() for name in names if name in data.coords}
-    idle = []
-    for position, labels in enumerate(learners or [[label] for label in labels_of(data, "learner")]):
+    used_by = learner_axes(data)
+    swept = {name for names in used_by.values() for name in names if name in data.coords}
+    unused = []
+    for position, labels in enumerate(learners or [[label] for label in coordinate_values(data, "learner")]):
         own = data.isel(learner=position, missing_dims="ignore")
-        untouched = known.difference(*(touching.get(label, known) for label in labels))
+        candidates = swept.difference(*(used_by.get(label, swept) for label in labels))
         # Arithmetic on a result can make a learner's values differ along such an axis after all.
-        idle.append({name for name in untouched if _repeats(own, name)})
-    return idle
+        unused.append({name for name in candidates if _repeats(own, name)})
+    return unused
 
 
 def _repeats(data: xr.Dataset, dim: str) -> bool:
@@ -72,7 +86,7 @@ def _repeats(data: xr.Dataset, dim: str) -> bool:
     return all(values.broadcast_equals(values.isel({dim: 0})) for values in variables)
 
 
-def by_configuration(
+def fold_learner_axes(
     data: xr.Dataset, escape: Callable[[str], str], keep: Collection[Hashable] = ()
 ) -> tuple[xr.Dataset, list[int]]:
     """`data` with each learner at each of its own settings along `learner`, and the position that each came from.
@@ -80,21 +94,22 @@ def by_configuration(
     Every axis that sweeps only some of the learners is folded in, but for those to `keep`. The new labels give the
     settings and the learner's note, as in `OTCG, rate = 4 (practical constants)`.
     """
-    idle, notes = idle_axes(data), remark(data, "learner", "notes")
-    folded = [str(name) for name in data.coords if name not in keep and any(name in names for names in idle)]
-    values = {name: labels_of(data, name) for name in folded}
+    unused = unused_axes(data)
+    notes = learner_notes(data)
+    folded = [str(name) for name in data.coords if name not in keep and any(name in names for names in unused)]
+    values = {name: coordinate_values(data, name) for name in folded}
     points, labels = [], []
-    for position, label in enumerate(labels_of(data, "learner")):
-        own = [name for name in folded if name not in idle[position]]
+    for position, label in enumerate(coordinate_values(data, "learner")):
+        own = [name for name in folded if name not in unused[position]]
         note = f" ({notes[label]})" if label in notes else ""
         for indices in itertools.product(*(range(len(values[name])) for name in own)):
             point = dict(zip(own, indices, strict=True))
             settings = [part for name in own for part in (", ", setting_text(name, values[name][point[name]]))]
-            labels.append(joined([value_text(label), *settings, note], escape))
+            labels.append(join_text([value_text(label), *settings, note], escape))
             points.append(point | {"learner": position})
     if dims := [name for name in folded if name in data.dims]:
-        data = data.isel(
-            {dim: xr.Variable("learner", [one.get(dim, 0) for one in points]) for dim in ("learner", *dims)}
-        )
+        indexers = {dim: [point.get(dim, 0) for point in points] for dim in ("learner", *dims)}
+        data = data.isel({dim: xr.Variable("learner", indices) for dim, indices in indexers.items()})
     marked = {"tex": json.dumps([label for label in labels if isinstance(label, Tex)])}
-    return data.drop_vars(folded).assign_coords(learner=("learner", labels, marked)), [one["learner"] for one in points]
+    data = data.drop_vars(folded).assign_coords(learner=("learner", labels, marked))
+    return data, [point["learner"] for point in points]

@@ -1,20 +1,25 @@
-"""Finding one's way in a result, whole or already cut down by `sel` and `isel`."""
+"""Reading a result, whole or cut down by `sel`: its dimensions, its final values and its quantities by name.
 
-from collections.abc import Hashable, Iterator
-from typing import Any, TypeVar
+A result is an `xarray.Dataset` over (learner, *swept axes, draw, seed, t), and `arm` too for some variables.
+"""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Iterator
+from typing import TypeVar
 
 import numpy as np
 import xarray as xr
 
 from sleepjax.errors import InputError, unknown_name
+from sleepjax.protocol.problem import DIRECTIONS
 
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 
 RUN_DIMS = ("draw", "seed")
-BLOCK_SIZE = 2**20  # numbers that are widened to float64 at a time
+BLOCK_SIZE = 2**20  # how many numbers are converted to float64 at a time
 
 
-def as_result(result: Any) -> xr.Dataset:
+def as_result(result: object) -> xr.Dataset:
     """`result` as a Dataset with `t` in order and each run once, if it is a result or one of its variables."""
     if isinstance(result, xr.DataArray):
         result = result.to_dataset(name="(unnamed)" if result.name is None else result.name)
@@ -27,19 +32,21 @@ def as_result(result: Any) -> xr.Dataset:
         raise InputError("The result has no variables.")
     for dim in RUN_DIMS:
         if dim in result.indexes and not result.indexes[dim].is_unique:
-            result = _each_once(result, dim)
+            result = _without_repeated_runs(result, dim)
     if "t" in result.indexes and not result.indexes["t"].is_monotonic_increasing:
         return result.sortby("t")
     return result
 
 
-def _each_once(result: xr.Dataset, dim: str) -> xr.Dataset:
+def _without_repeated_runs(result: xr.Dataset, dim: str) -> xr.Dataset:
     """`result` without the repeats along `dim` that `xr.concat` leaves. A repeat fills the gaps in its first copy."""
     repeated = result.indexes[dim].duplicated()
-    once, rest = result.isel({dim: ~repeated}), result.isel({dim: repeated})
+    once = result.isel({dim: ~repeated})
+    rest = result.isel({dim: repeated})
     while rest.sizes[dim]:
         repeated = rest.indexes[dim].duplicated()
-        again, rest = rest.isel({dim: ~repeated}), rest.isel({dim: repeated})
+        again = rest.isel({dim: ~repeated})
+        rest = rest.isel({dim: repeated})
         places = {dim: once.indexes[dim].get_indexer(again.indexes[dim])}
         for name in [name for name, values in result.data_vars.items() if dim in values.dims]:
             old, new = once[name].variable[places], again[name].variable
@@ -119,8 +126,96 @@ def _last_checkpoint(result: xr.Dataset) -> xr.Variable:
     for name in names:
         values = result[name].variable
         reached = reached | values.notnull().any([dim for dim in (*RUN_DIMS, "arm") if dim in values.dims])
-    last = reached.reduce(lambda flags, axis: flags.shape[axis] - 1 - np.flip(flags, axis).argmax(axis), "t")
+    last = reached.reduce(_last_true, "t")
     for dim in last.dims:
         if (last == last.isel({dim: 0})).all():
             last = last.isel({dim: 0})
     return last
+
+
+def _last_true(flags: np.ndarray, axis: int) -> np.ndarray:
+    return flags.shape[axis] - 1 - np.flip(flags, axis).argmax(axis)
+
+
+# The variables that add up over rounds, and their names in figures and tables.
+TOTALS = {
+    "regret": "Regret",
+    "loss": "Cumulative loss",
+    "abstained": "Rounds abstained",
+    "expert_regret": "Regret against the best expert",
+    "pulls": "Pulls",
+    "observations": "Observations",
+}
+# Which way is better. Of pulls, observations and diagnostics, neither is.
+BEST = dict.fromkeys(("regret", "loss", "abstained", "expert_regret"), "min") | {"optimal_plays": "max"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Quantity:
+    """What a user may ask for by name: a `formula` of the variables and coordinates named in `inputs`.
+
+    `best` is "min" if less is better, "max" if more is, and None if that is not known.
+    """
+
+    label: str
+    inputs: tuple[str, ...]
+    formula: Callable[..., xr.DataArray] = lambda values: values
+    best: str | None = None
+
+    @property
+    def is_rate(self) -> bool:
+        """Whether it is measured per round."""
+        return "t" in self.inputs
+
+    def of(self, result: xr.Dataset) -> xr.DataArray:
+        """Its values in float64."""
+        return self.formula(*(result[name].astype(float) for name in self.inputs))
+
+    def source(self, result: xr.Dataset) -> xr.Dataset:
+        """`result` with only the variables that the formula reads, and those from which `final` finds the horizon."""
+        return result[[name for name in result.data_vars if name in (*self.inputs, "loss", "regret")]]
+
+
+def _per_round(total: xr.DataArray, t: xr.DataArray) -> xr.DataArray:
+    return total / t
+
+
+def _error(loss: xr.DataArray, abstained: xr.DataArray, t: xr.DataArray, cost: xr.DataArray) -> xr.DataArray:
+    """The mean loss on the rounds with a prediction. NaN for a run that has made none."""
+    return (loss - cost * abstained) / (t - abstained).where(abstained < t)
+
+
+RATES = {
+    f"{name}_per_round": Quantity(f"{label} per round", (name, "t"), _per_round, BEST.get(name))
+    for name, label in TOTALS.items()
+} | {
+    "loss_per_round": Quantity("Loss per round", ("loss", "t"), _per_round, "min"),
+    "fraction_abstained": Quantity("Fraction abstained", ("abstained", "t"), _per_round, "min"),
+    "coverage": Quantity("Coverage", ("abstained", "t"), lambda abstained, t: 1 - abstained / t, "max"),
+    "error": Quantity("Error when predicting", ("loss", "abstained", "t", "cost"), _error, "min"),
+}
+
+
+def quantities(result: xr.Dataset) -> dict[str, Quantity]:
+    """Everything that `result` can give, by name."""
+    recorded = {str(name): _recorded(str(name), values) for name, values in result.data_vars.items()}
+    rates = {name: rate for name, rate in RATES.items() if all(part in result.variables for part in rate.inputs)}
+    return recorded | {name: rate for name, rate in rates.items() if name not in recorded}
+
+
+def _recorded(name: str, values: xr.DataArray) -> Quantity:
+    # Arithmetic may hand a metric's attributes on to another variable, of which they need not be true.
+    is_own = values.attrs.get("metric", name) == name and values.attrs.get("best") in DIRECTIONS
+    best = values.attrs["best"] if is_own else BEST.get(name)
+    return Quantity(TOTALS.get(name, name.replace("_", " ").capitalize()), (name,), best=best)
+
+
+def quantity(result: xr.Dataset, name: str) -> Quantity:
+    """The quantity called `name`, or an error that says why `result` cannot give it."""
+    known = quantities(result)
+    if isinstance(name, str) and name in known:
+        return known[name]
+    if isinstance(name, str) and name in RATES:
+        missing = " and ".join(repr(part) for part in RATES[name].inputs if part not in result.variables)
+        raise InputError(f"{name!r} needs {missing}, which this result does not have.")
+    raise unknown_name("variable", name, known)

@@ -8,8 +8,7 @@ import xarray as xr
 from scipy.special import stdtrit
 
 from sleepjax.errors import InputError, check_numbers
-from sleepjax.results.quantities import Quantity
-from sleepjax.results.selection import RUN_DIMS, blocks
+from sleepjax.results.selection import RUN_DIMS, Quantity, blocks
 
 BANDS = ("interval", "quantile", "sd", None)
 # The fields of an estimate. They are not identifiers, so that an axis may be called "mean" or "low".
@@ -18,8 +17,10 @@ QUANTILE, HEAVY_TAIL, NAN_RUNS = "(quantile)", "(heavy tail)", "(NaN runs)"
 # The samples whose mean falls short are those that lack the tail, and so understate the skew. Doubling it gives the
 # coverage of a bootstrap-t interval (benchmarks/interval_coverage.py), without resampling at each checkpoint.
 SKEW_FACTOR = 2
-FAR_OUT = 5  # interquartile ranges beyond a quartile, where one run in a thousand lies if the tail is exponential
-HEAVY_SHARE = 0.1  # of the mean, that runs so far out must move it by
+# A run is an outlier this many interquartile ranges beyond a quartile, as one in a thousand is if the tail is
+# exponential. A tail is heavy if its outliers move the mean by HEAVY_SHARE of itself.
+OUTLIER_RANGES = 5
+HEAVY_SHARE = 0.1
 
 
 def check_level(level: float, name: str = "level") -> float:
@@ -45,11 +46,14 @@ def replicates(values: xr.DataArray) -> xr.DataArray:
     if values.sizes["draw"] == 1:
         return values.isel(draw=0)
     means = values.reduce(_mean, "seed").rename(draw="seed")
-    if (alone := means.count("seed") == 1).any():
-        length = max(values.sizes[dim] for dim in RUN_DIMS)
-        seeds, means = (one.pad(seed=(0, length - one.sizes["seed"])) for one in (values.reduce(_mean, "draw"), means))
-        return seeds.where(alone, means)
-    return means
+    has_one_draw = means.count("seed") == 1
+    if not has_one_draw.any():
+        return means
+    # Where all draws but one are padding, that draw's seeds are the independent values.
+    seeds = values.reduce(_mean, "draw")
+    length = max(values.sizes[dim] for dim in RUN_DIMS)
+    seeds, means = (one.pad(seed=(0, length - one.sizes["seed"])) for one in (seeds, means))
+    return seeds.where(has_one_draw, means)
 
 
 def half_width(samples: np.ndarray, level: float) -> np.ndarray:
@@ -58,7 +62,7 @@ def half_width(samples: np.ndarray, level: float) -> np.ndarray:
     return _student(count, level) * _sd(samples) / np.sqrt(np.maximum(count, 1))
 
 
-def reaches(samples: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+def interval_margins(samples: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
     """How far the mean's interval reaches below and above it: Student's, with more on the side of a skew.
 
     The addition is the Cornish-Fisher term of the t statistic. Few samples estimate a skew badly, so it at most doubles
@@ -69,9 +73,10 @@ def reaches(samples: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
         centred = samples - _mean(samples)[..., None]
         squares = centred**2
         skew = np.nan_to_num(_mean(squares * centred) / _mean(squares) ** 1.5)
-    quantile, reach = _student(count, level), half_width(samples, level)
+    quantile = _student(count, level)
+    margin = half_width(samples, level)
     share = SKEW_FACTOR * skew * (2 * quantile**2 + 1) / (6 * np.sqrt(count) * quantile)
-    return reach * (1 + np.clip(-share, 0, 1)), reach * (1 + np.clip(share, 0, 1))
+    return margin * (1 + np.clip(-share, 0, 1)), margin * (1 + np.clip(share, 0, 1))
 
 
 def _student(count: np.ndarray, level: float) -> np.ndarray:
@@ -90,11 +95,11 @@ def over_runs(values: xr.DataArray, level: float, band: str | None = "interval")
     if band == "quantile":
         low, high = _quantiles(runs, [(1 - level) / 2, (1 + level) / 2])
     elif band == "interval":
-        below, above = reaches(independent, level)
+        below, above = interval_margins(independent, level)
         low, high = mean - below, mean + above
     else:
-        reach = _sd(runs) if band == "sd" else np.nan
-        low, high = mean - reach, mean + reach
+        margin = _sd(runs) if band == "sd" else np.nan
+        low, high = mean - margin, mean + margin
     fields = {MEAN: mean, LOW: low, HIGH: high, RUNS: _count(runs), NAN_RUNS: nan_runs(runs)}
     return xr.Dataset({name: (values.dims[:-2], field) for name, field in fields.items()}, values.coords)
 
@@ -111,14 +116,14 @@ def tails(values: xr.DataArray, quantile: float = 0.99) -> xr.Dataset:
     runs = values.values.reshape(*values.shape[:-2], -1)
     first, third, high = _quantiles(runs, [0.25, 0.75, quantile])[..., None]
     with np.errstate(invalid="ignore"):
-        far = np.maximum(first - runs, runs - third) > FAR_OUT * (third - first)
+        is_outlier = np.maximum(first - runs, runs - third) > OUTLIER_RANGES * (third - first)
         mean = _mean(runs)
-        is_heavy = np.abs(mean - _mean(np.where(far, np.nan, runs))) > HEAVY_SHARE * np.abs(mean)
+        is_heavy = np.abs(mean - _mean(np.where(is_outlier, np.nan, runs))) > HEAVY_SHARE * np.abs(mean)
     fields = {QUANTILE: high[..., 0], HEAVY_TAIL: is_heavy}
     return xr.Dataset({name: (values.dims[:-2], field) for name, field in fields.items()}, values.coords)
 
 
-def measure(result: xr.Dataset, quantity: Quantity, level: float, band: str | None = "interval") -> xr.Dataset:
+def band_of(result: xr.Dataset, quantity: Quantity, level: float, band: str | None = "interval") -> xr.Dataset:
     """`over_runs` of a quantity, a few checkpoints at a time so that no large float64 copy is made."""
     if "t" not in result.dims:
         return over_runs(quantity.of(result), level, band)

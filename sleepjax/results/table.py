@@ -13,7 +13,7 @@ import xarray as xr
 from sleepjax.errors import InputError, check_choice, first_few
 from sleepjax.protocol.tex import Tex
 from sleepjax.results import latex
-from sleepjax.results.labels import idle_axes, remark
+from sleepjax.results.labels import learner_notes, tex_values, unused_axes
 from sleepjax.results.statistics import HIGH, LOW, MEAN
 
 FORMULA_START = re.compile(r"[\t\r\n]|\s*[=+\-@]")
@@ -40,23 +40,25 @@ class ResultTable(pd.DataFrame):
         return text and text + "".join(f"<p>{html.escape(note)}</p>" for note in self._nan_note())
 
     def _nan_note(self) -> list[str]:
-        """What outlasts the column `nan_runs`, which a pivot or a choice of columns drops."""
+        """The warning about NaN runs, if any. It is kept in `attrs`, since a pivot drops the column `nan_runs`."""
         return [self.attrs["nan_runs"]] if "nan_runs" in self.attrs else []
 
-    def to_csv(self, path_or_buf: Any = None, **options: Any) -> str | None:
+    def to_csv(self, path_or_buf: latex.Target | None = None, **options: Any) -> str | None:
         """As in pandas, but without row numbers, and with a ' before text that a spreadsheet would run as a formula."""
-        safe = pd.DataFrame(self).rename(index=_inert, columns=_inert)
-        safe = safe.rename_axis(index=[*map(_inert, safe.index.names)], columns=[*map(_inert, safe.columns.names)])
+        safe = pd.DataFrame(self).rename(index=_quote_formula, columns=_quote_formula)
+        safe = safe.rename_axis(
+            index=[*map(_quote_formula, safe.index.names)], columns=[*map(_quote_formula, safe.columns.names)]
+        )
         for position, dtype in enumerate(safe.dtypes):
             if not pd.api.types.is_numeric_dtype(dtype):
-                safe.isetitem(position, safe.iloc[:, position].map(_inert))
+                safe.isetitem(position, safe.iloc[:, position].map(_quote_formula))
         if options.get("columns") is not None:
-            options["columns"] = [*map(_inert, options["columns"])]
+            options["columns"] = [*map(_quote_formula, options["columns"])]
         return safe.to_csv(path_or_buf, **{"index": self._has_row_labels()} | options)
 
     def to_latex(
         self,
-        buf: Any = None,
+        buf: latex.Target | None = None,
         *,
         columns: Sequence[str] | None = None,
         index: bool | None = None,
@@ -82,7 +84,7 @@ class ResultTable(pd.DataFrame):
             frame = frame.reset_index(allow_duplicates=True)
         marked = self.attrs.get("tex", ())
 
-        def escape(text: Any) -> str:
+        def escape(text: object) -> str:
             return latex.escape(Tex(text) if isinstance(text, str) and text in marked else text).strip()
 
         cells = [_latex_column(column, float_format, na_rep, escape) for _, column in frame.items()]
@@ -134,8 +136,8 @@ def tabulate(
 ) -> ResultTable:
     """One row for each point of `columns`, led by its coordinates. Those in `who` name the row's learners.
 
-    A learner gets one row, with a blank, for all the values of an axis that leaves it alone. The column `nan_runs` is
-    kept only if there are any.
+    A learner gets one row, with a blank, for all the values of an axis that does not apply to it. The column
+    `nan_runs` is kept only if there are any.
     """
     columns = {name: values for name, values in columns.items() if name != "nan_runs" or values.any()}
     first = next(iter(columns.values()))
@@ -146,34 +148,35 @@ def tabulate(
     table = ResultTable({name: field.variable.set_dims(first.sizes).values.ravel() for name, field in fields.items()})
     if who:
         table = _without_repeats(table, xr.Dataset(columns), who)
-    notes = remark(result, "learner", "notes")
+    notes = learner_notes(result)
     for name in who:
         if table[name].isin(list(notes)).any():
             heading = "note" if name == "learner" else f"{name}_note"
             check_column_names([heading], first)
             table[heading] = [notes.get(label, "") for label in table[name]]
-    marked = [text for name in result.coords for text in remark(result, str(name), "tex")]
-    remarks = {"comparator": result.attrs.get("comparator"), "notes": notes, "tex": marked, "best": best}
+    marked = [text for name in result.coords for text in tex_values(result, str(name))]
+    attrs = {"comparator": result.attrs.get("comparator"), "notes": notes, "tex": marked, "best": best}
     if "nan_runs" in columns:
         names = table.loc[table["nan_runs"] > 0, who].astype(str).to_numpy().tolist()
         whose = first_few(list(dict.fromkeys(map(" against ".join, names))), 8)
-        remarks["nan_runs"] = (
-            f"Means leave out runs that are NaN: up to {table['nan_runs'].max():,}{', for ' * bool(whose)}{whose}."
-        )
-    table.attrs = {"level": level} | {name: value for name, value in remarks.items() if value}
+        note = f"Means leave out runs that are NaN: up to {table['nan_runs'].max():,}"
+        attrs["nan_runs"] = f"{note}, for {whose}." if whose else f"{note}."
+    table.attrs = {"level": level} | {name: value for name, value in attrs.items() if value}
     return table
 
 
 def _without_repeats(table: ResultTable, estimates: xr.Dataset, who: Sequence[str]) -> ResultTable:
+    """Keep a learner's first row along each axis that does not apply to it, and blank that axis there."""
     sizes = next(iter(estimates.values())).sizes
     positions = dict(zip(sizes, np.indices(tuple(sizes.values())).reshape(len(sizes), len(table)), strict=True))
-    idle = idle_axes(estimates, list(zip(*(estimates[name].values.ravel() for name in who), strict=True)))
+    unused = unused_axes(estimates, list(zip(*(estimates[name].values.ravel() for name in who), strict=True)))
     is_repeat = np.zeros(len(table), bool)
-    for name in set().union(*idle):
-        is_idle = np.array([name in axes for axes in idle])[positions.get("learner", np.zeros(len(table), int))]
-        is_repeat |= is_idle & (positions.get(name, 0) > 0)
+    learner_of_row = positions.get("learner", np.zeros(len(table), int))
+    for name in set().union(*unused):
+        is_unused = np.array([name in axes for axes in unused])[learner_of_row]
+        is_repeat |= is_unused & (positions.get(name, 0) > 0)
         column = table[name]
-        table[name] = (column.astype(object) if column.dtype == bool else column).where(~is_idle)
+        table[name] = (column.astype(object) if column.dtype == bool else column).where(~is_unused)
     return table[~is_repeat].reset_index(drop=True)
 
 
@@ -189,20 +192,22 @@ def interval_columns(name: str, statistics: xr.Dataset) -> dict[str, xr.DataArra
     return {name: statistics[MEAN], f"{name}_low": statistics[LOW], f"{name}_high": statistics[HIGH]}
 
 
-def _inert(cell: Any) -> Any:
+def _quote_formula(cell: object) -> object:
+    """`cell`, after a ' if a spreadsheet would run it as a formula."""
     return "'" + cell if isinstance(cell, str) and FORMULA_START.match(cell) else cell
 
 
 def _significant(value: float) -> str:
+    """Four significant digits, without an exponent unless the value is extreme."""
     if not 1e-5 <= abs(value) < 1e15:
         return f"{value:.4g}"
     return f"{value:.{max(0, 3 - int(np.floor(np.log10(abs(value)))))}f}"
 
 
 def _latex_column(
-    column: pd.Series, float_format: str | Callable[[float], str] | None, na_rep: str, escape: Callable[[Any], str]
+    column: pd.Series, float_format: str | Callable[[float], str] | None, na_rep: str, escape: Callable[[object], str]
 ) -> list[str]:
-    def is_float(cell: Any) -> bool:
+    def is_float(cell: object) -> bool:
         return isinstance(cell, numbers.Real) and not isinstance(cell, numbers.Integral)
 
     cells = column.to_numpy()

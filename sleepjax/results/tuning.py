@@ -1,23 +1,23 @@
 """`tune`: each learner's best settings, chosen on runs that play no part in the comparison."""
 
 import dataclasses
-import hashlib
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from jax.typing import ArrayLike
 
 from sleepjax.engine.arguments import check_record
 from sleepjax.engine.simulate import simulate
 from sleepjax.engine.sweeps.grid import Grid, by_label, is_plain
 from sleepjax.errors import InputError, check_choice
-from sleepjax.protocol.axes import find_axes, substitute
+from sleepjax.hashing import hash_of
+from sleepjax.protocol.axes import Axis, find_axes, substitute
 from sleepjax.protocol.keys import key_words
 from sleepjax.protocol.problem import DIRECTIONS, Metric
-from sleepjax.results.quantities import BEST, RATES, quantity
-from sleepjax.results.selection import RUN_DIMS, final, is_numeric
+from sleepjax.results.selection import BEST, RATES, RUN_DIMS, final, is_numeric, quantity
 
 
 class Tuned(dict[str, Any]):
@@ -39,15 +39,15 @@ def tune(
     learners: Any,
     env: Any,
     *,
-    horizon: Any,
+    horizon: int | Axis,
     seeds: int | Sequence[int],
     draws: int | Sequence[int] = 1,
-    key: Any = 0,
+    key: ArrayLike = 0,
     variable: str = "regret",
     best: str | None = None,
     per: str | Sequence[str] | None = None,
-    checkpoints: Any = 1,
-    record: Sequence[Any] = (),
+    checkpoints: int | str | Sequence[int] = 1,
+    record: Sequence[str | Metric] = (),
     batch_size: int | None = None,
     axes: Mapping[str, Any] | None = None,
     progress: bool | None = None,
@@ -80,16 +80,24 @@ def tune(
     >>> best["UCB"].beta, best.chosen
     (0.5, {'UCB': {'beta': 0.5}})
     """
-    options = {"horizon": horizon, "seeds": seeds, "draws": draws, "key": _held_out(key), "axes": axes}
+    options: dict[str, Any] = {
+        "horizon": horizon,
+        "seeds": seeds,
+        "draws": draws,
+        "key": _held_out_key(key),
+        "axes": axes,
+    }
     options |= {"checkpoints": checkpoints, "record": record, "batch_size": batch_size, "progress": progress}
-    per = [] if per is None else list(dict.fromkeys([per] if isinstance(per, str) else per))
-    sign, tuned = 1 if _direction(variable, record, best) == "min" else -1, Tuned()
+    per = [per] if isinstance(per, str) else list(dict.fromkeys([] if per is None else per))
+    sign = 1 if _direction(variable, record, best) == "min" else -1
     grids = {label: Grid({label: learner}, env, horizon, axes) for label, learner in by_label(learners).items()}
     for grid in grids.values():
         for name in per:
             check_choice("axis of the environment or horizon", name, grid.keys)
+    tuned = Tuned()
     for label, learner in by_label(learners).items():
-        tuned[label], messages = learner, list[str]()
+        tuned[label] = learner
+        messages: list[str] = []
         if own := own_axes(grids[label]):
             tuned.results[label] = result = simulate({label: learner}, env, **options)
             scores = sign * _scores(label, result, variable, own, per, messages)
@@ -99,8 +107,8 @@ def tune(
     return tuned
 
 
-def _direction(variable: str, record: Any, best: str | None) -> str:
-    """Whether the least or the most of `variable` is best. It is settled before anything is run."""
+def _direction(variable: str, record: Sequence[str | Metric], best: str | None) -> str:
+    """Whether the least or the most of `variable` is best. It is decided before anything is run."""
     check_choice("best", best, (*DIRECTIONS, None))
     known: dict[str, str | None] = {name: rate.best for name, rate in RATES.items()} | BEST
     for one in check_record(record):
@@ -111,21 +119,21 @@ def _direction(variable: str, record: Any, best: str | None) -> str:
     raise InputError(f'Nothing says whether less or more {variable!r} is better. Give tune best="min" or best="max".')
 
 
-def _held_out(key: Any) -> int:
+def _held_out_key(key: ArrayLike) -> int:
     """A key that no count, split or fold of `key` leads to."""
     words = np.asarray(key_words(key)).tolist()
-    return int.from_bytes(hashlib.sha256(f"sleepjax.tune {words}".encode()).digest()[:8])
+    return int(hash_of(f"sleepjax.tune {words}")[:16], 16)
 
 
 def own_axes(grid: Grid) -> list[str]:
-    """The axes that sweep the grid's learners and leave the problem alone."""
+    """The axes that sweep the grid's learners but not its environment or horizon."""
     return [name for name in grid.coords if name not in grid.keys]
 
 
 def _scores(
     label: str, result: xr.Dataset, variable: str, own: list[str], per: list[str], messages: list[str]
 ) -> xr.DataArray:
-    """The mean final value over the runs and then the other axes; NaN where a setting lacks others' runs."""
+    """The mean final value along the axes `own` and `per`. NaN where a setting lacks runs that others have."""
     values = quantity(result, variable).of(final(result))
     others = [dim for dim in values.dims if dim not in (*own, *per, *RUN_DIMS)]
     counted = values.notnull().any(own)
@@ -174,7 +182,7 @@ def _best(
     return substitute(learner, point | fixed), chosen
 
 
-def _is_ordered(learner: Any, values: xr.DataArray) -> bool:
+def _is_ordered(learner: object, values: xr.DataArray) -> bool:
     """Whether an axis's coordinates are numbers that the user gave, rather than positions in a list of objects."""
     return is_numeric(values) and any(
         use.labels or is_plain(use) for use in find_axes(learner) if use.name == values.name
