@@ -6,8 +6,7 @@ curve may lie on either side of it: compare slopes. For a learner that is tuned 
 plot with `x="horizon"`.
 """
 
-from sleepjax.bounds.asymptotic import graves_lai
-from sleepjax.bounds.graph_rates import edge_catcher, otcg
+from sleepjax.bounds.feedback_graphs import edge_catcher, graves_lai, otcg
 from sleepjax.bounds.sleeping import auer_n, sleeping_lower, ucb_abs, ucb_slg
 
 __all__ = ["auer_n", "edge_catcher", "graves_lai", "otcg", "sleeping_lower", "ucb_abs", "ucb_slg"]

@@ -1,19 +1,30 @@
 """The theorems of Cortes et al. 2019. The upper bounds are for the learners' default radius, beta = 5."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 
-from sleepjax.bounds.assumptions import check_self_loops, graphs_of, possible_sets, ranked_means, stationary_means
-from sleepjax.bounds.cases import Axes, Case, tabulate
-from sleepjax.bounds.cliques import Coverings, within_clique
+from sleepjax import graphs
+from sleepjax.bounds.cases import (
+    At,
+    Axes,
+    Case,
+    Env,
+    bounded_bandit,
+    check_self_loops,
+    evaluate_bound,
+    graphs_of,
+    possible_sets,
+    ranked_means,
+    stationary_means,
+)
 from sleepjax.errors import InputError, unknown_name
 from sleepjax.problems.abstention.referee import AbstentionInstance
 from sleepjax.results.selection import as_result
 
+EXACT_ARMS = 12  # the most for which every covering by cliques is searched
 
-def auer_n(env: Any, at: Any, *, measured: bool | str = False, axes: Axes = None) -> xr.DataArray:
+
+def auer_n(env: Env, at: At, *, measured: bool | str = False, axes: Axes = None) -> xr.DataArray:
     """Theorem 1: the sum over arms j of 40 ln t E[max T_j / Q_j] / gap(j - 1, j) + 4 gap(1, j), ranked by their means.
 
     T_j counts an arm's pulls and Q_j its observations. Their ratio is largest in the first rounds, so even full
@@ -35,17 +46,17 @@ def auer_n(env: Any, at: Any, *, measured: bool | str = False, axes: Axes = None
     counts = _counts(at, "AUER-N" if measured is True else measured) if measured else None
 
     def formula(case: Case) -> np.ndarray:
-        order, means = ranked_means(case.instance)
-        check_self_loops(case.instance)
-        shares = np.ones((1, len(order))) if counts is None else _largest_shares(counts, case)[:, order]
+        instance = bounded_bandit(case.instance)
+        order, means = ranked_means(instance)
+        check_self_loops(instance)
+        shares = np.ones((1, len(order))) if counts is None else _largest_shares(counts, case, len(order))[:, order]
         return 40 * np.log(case.t) * (shares[:, 1:] / np.diff(means)).sum(1) + 4 * (means - means[0]).sum()
 
-    return tabulate(
-        "Theorem 1 (measured)" if measured else "Theorem 1", formula, env, at, axes, reads_result=bool(measured)
-    )
+    name = "Theorem 1 (measured)" if measured else "Theorem 1"
+    return evaluate_bound(name, formula, env, at, axes, reads_result=bool(measured))
 
 
-def sleeping_lower(env: Any, at: Any, *, axes: Axes = None) -> xr.DataArray:
+def sleeping_lower(env: Env, at: At, *, axes: Axes = None) -> xr.DataArray:
     """Theorem 2's rate, ln t times the sum of 1 / gap(j - 1, j), which has no constant. Arguments are as for `auer_n`.
 
     It is the order of any consistent learner's regret with bandit feedback, for large t and under the worst
@@ -54,17 +65,18 @@ def sleeping_lower(env: Any, at: Any, *, axes: Axes = None) -> xr.DataArray:
     """
 
     def formula(case: Case) -> np.ndarray:
-        _, means = ranked_means(case.instance)
-        if case.instance.graph is not None:
-            edges = graphs_of(case.instance)
+        instance = bounded_bandit(case.instance)
+        _, means = ranked_means(instance)
+        if instance.graph is not None:
+            edges = graphs_of(instance)
             if np.count_nonzero(edges) > np.count_nonzero(edges.diagonal(axis1=1, axis2=2)):
                 raise InputError("it is for bandit feedback, but the graph has side observations.")
         return np.log(case.t) * (1 / np.diff(means)).sum()
 
-    return tabulate("Theorem 2 (rate)", formula, env, at, axes)
+    return evaluate_bound("Theorem 2 (rate)", formula, env, at, axes)
 
 
-def ucb_slg(env: Any, at: Any, *, axes: Axes = None) -> xr.DataArray:
+def ucb_slg(env: Env, at: At, *, axes: Axes = None) -> xr.DataArray:
     """Theorem 3: the sum over awake sets of 20 ln t C + 4 n. Arguments are as for `auer_n`.
 
     n counts the set's suboptimal arms, and C is the least sum of (largest gap) / (smallest gap)^2 over cliques that
@@ -77,24 +89,25 @@ def ucb_slg(env: Any, at: Any, *, axes: Axes = None) -> xr.DataArray:
     """
 
     def formula(case: Case) -> np.ndarray:
-        means, edges = stationary_means(case.instance), graphs_of(case.instance) == 1
-        check_self_loops(case.instance)
+        instance = bounded_bandit(case.instance)
+        means = stationary_means(instance)
+        edges = graphs_of(instance) == 1
+        check_self_loops(instance)
         coverings: dict[tuple[int, int, float], Coverings] = {}
         hardness = count = 0.0
-        for region, awake in possible_sets(case.instance).items():
+        for region, awake in possible_sets(instance).items():
             row, graph = region % len(means), region % len(edges)
             best = means[row].min(where=awake, initial=np.inf)
             worse = np.flatnonzero(awake & (means[row] > best))
-            hardness += coverings.setdefault((row, graph, best), Coverings(means[row] - best, edges[graph])).least(
-                worse
-            )
+            shared = coverings.setdefault((row, graph, best), Coverings(means[row] - best, edges[graph]))
+            hardness += shared.least(worse)
             count += len(worse)
         return 20 * np.log(case.t) * hardness + 4 * count
 
-    return tabulate("Theorem 3", formula, env, at, axes)
+    return evaluate_bound("Theorem 3", formula, env, at, axes)
 
 
-def ucb_abs(env: Any, at: Any, *, axes: Axes = None) -> xr.DataArray:
+def ucb_abs(env: Env, at: At, *, axes: Axes = None) -> xr.DataArray:
     """Theorem 4: `ucb_slg`'s sum over the regions of an `Abstention`, whose predictors form one clique.
 
     Abstaining where it is not best adds only twice its gap. The theorem is stated without constants; these are the
@@ -122,10 +135,10 @@ def ucb_abs(env: Any, at: Any, *, axes: Axes = None) -> xr.DataArray:
             constant += 4 * len(gaps) + 2 * (cost - best)
         return 20 * np.log(case.t) * hardness + constant
 
-    return tabulate("Theorem 4", formula, env, at, axes)
+    return evaluate_bound("Theorem 4", formula, env, at, axes)
 
 
-def _counts(result: Any, label: Any) -> xr.Dataset:
+def _counts(result: At, label: str) -> xr.Dataset:
     """One learner's pulls and observations."""
     if not isinstance(result, xr.Dataset) or not {"pulls", "observations"} <= set(result) or "t" not in result.dims:
         raise InputError('measured= needs the curves of a result with record=["pulls", "observations"].')
@@ -134,20 +147,66 @@ def _counts(result: Any, label: Any) -> xr.Dataset:
     return as_result(result)[["pulls", "observations"]].sel({"learner": label} if "learner" in result.dims else {})
 
 
-def _largest_shares(counts: xr.Dataset, case: Case) -> np.ndarray:
+def _largest_shares(counts: xr.Dataset, case: Case, num_arms: int) -> np.ndarray:
     """E[max T_j / Q_j] up to each checkpoint, for each arm. It errs upward between checkpoints."""
     runs = counts.sel({dim: value for dim, value in case.where.items() if dim in counts.dims})
-    runs = runs.sel(t=case.t, arm=np.arange(case.instance.num_arms))
+    runs = runs.sel(t=case.t, arm=np.arange(num_arms))
     if others := set(runs.dims) - {"seed", "t", "arm"}:
         raise InputError(f"the runs differ along {others.pop()!r}. Choose one value with result.sel.")
     pulls, seen = (
         runs[name].transpose(..., "t", "arm").values.reshape(-1, len(case.t), runs.sizes["arm"])
         for name in ("pulls", "observations")
     )
-    if not (ran := ~np.isnan(pulls).all((1, 2))).any():  # The rest is padding.
+    ran = ~np.isnan(pulls).all((1, 2))  # The other runs are padding.
+    if not ran.any():
         return np.full(pulls.shape[1:], np.nan)
     pulls, seen = pulls[ran], seen[ran]
     # Since a pull is an observation, the share is highest if an interval's pulls come before its side observations.
     from_others = np.zeros(pulls.shape)
     from_others[:, 1:] = (seen - pulls)[:, :-1]
     return np.maximum.accumulate(pulls / np.maximum(pulls + from_others, 1), axis=1).mean(0)
+
+
+# The least sum, over the cliques of a covering, of (largest gap) / (smallest gap)^2: C in Theorems 3 and 4.
+
+
+def within_clique(gaps: np.ndarray) -> float:
+    """The least sum for arms that all see each other. Its cliques are runs of neighbours in the order of the gaps.
+
+    >>> within_clique(np.array([0.5, 0.25]))
+    6.0
+    """
+    gaps = np.unique(gaps)
+    least, weights = np.zeros(len(gaps) + 1), gaps**-2.0
+    for count, gap in enumerate(gaps, 1):
+        least[count] = (least[:count] + gap * weights[:count]).min()
+    return float(least[-1])
+
+
+class Coverings:
+    """The least sums for subsets of the arms of one graph, which share their work."""
+
+    def __init__(self, gaps: np.ndarray, edges: np.ndarray) -> None:
+        self.gaps, self.edges = gaps, edges
+        self._known: dict[tuple[int, ...], float] = {(): 0.0}
+
+    def least(self, arms: np.ndarray) -> float:
+        """Exact for up to `EXACT_ARMS` arms and for disjoint cliques; otherwise the sum of one good covering."""
+        if len(arms) <= EXACT_ARMS:
+            return self._search(tuple(arms[np.argsort(self.gaps[arms], kind="stable")].tolist()))
+        cliques = graphs.clique_cover(self.edges[np.ix_(arms, arms)], time_limit=0).members
+        return sum(within_clique(self.gaps[arms[list(clique)]]) for clique in cliques)
+
+    def _search(self, arms: tuple[int, ...]) -> float:
+        """`arms` ascend by gap. The first starts a clique, which each later one may join."""
+        if arms not in self._known:
+            self._known[arms] = self._extend(arms[:1], (), arms[1:])
+        return self._known[arms]
+
+    def _extend(self, clique: tuple[int, ...], passed: tuple[int, ...], ahead: tuple[int, ...]) -> float:
+        """The least sum if `clique` may still take arms from `ahead`, and those `passed` over go to later cliques."""
+        least = self.gaps[clique[-1]] / self.gaps[clique[0]] ** 2 + self._search(passed + ahead)
+        for place, arm in enumerate(ahead):
+            if all(self.edges[arm, member] and self.edges[member, arm] for member in clique):
+                least = min(least, self._extend((*clique, arm), passed + ahead[:place], ahead[place + 1 :]))
+        return float(least)

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 import sleepjax as sj
 from sleepjax.engine.saving.storage import check_destination, replacing
 from sleepjax.errors import InputError
-from sleepjax.plots.figure import SAVE_DPI, TRUETYPE
+from sleepjax.plots.style import SAVE_DPI, TRUETYPE
 
 PNG = (".png",)
 # Without dates or random ids the same figure is the same bytes, which shows that nothing would be lost.

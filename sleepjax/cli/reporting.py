@@ -15,7 +15,7 @@ from sleepjax.cli.flags import Drawing
 from sleepjax.cli.messages import describe_failure, naming_flags
 from sleepjax.cli.views import draw
 from sleepjax.errors import InputError
-from sleepjax.plots.figure import check_path
+from sleepjax.plots.style import check_figure_path
 from sleepjax.results.labels import value_text
 
 MAX_ROWS = 200
@@ -35,7 +35,7 @@ def report(
         with naming_flags(vars(Drawing())):
             if is_new and overwrite:
                 remove_figures(path, PNG)
-            names = iter([check_path(figure)]) if figure else figure_names(path, *PNG)
+            names = iter([check_figure_path(figure)]) if figure else figure_names(path, *PNG)
             target = save_figure(draw(result, options), names, overwrite)
     except Exception as error:
         if not is_new:

@@ -1,6 +1,7 @@
 """What a plot shows: the numbers for each series, and the marks that suit its x axis."""
 
 import dataclasses
+import math
 
 import numpy as np
 import xarray as xr
@@ -9,8 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, NullLocator
 
 from sleepjax.errors import InputError, unknown_name
-from sleepjax.plots import marks
-from sleepjax.plots.style import Style, name_ticks
+from sleepjax.plots.style import Style, set_name_ticks
 from sleepjax.results.labels import coordinate_values, value_text
 from sleepjax.results.selection import (
     RATES,
@@ -26,10 +26,20 @@ from sleepjax.results.selection import (
 )
 from sleepjax.results.statistics import HIGH, LOW, MEAN, NAN_RUNS, band_of, by_run, nan_runs
 
+MAX_BAND_POINTS = 2_000
+MAX_DOTS = 200
+
 
 @dataclasses.dataclass(frozen=True)
 class Chart:
-    """`y` at each value of the dimension `along`: against those values, or against `x` where that is measured too."""
+    """What is drawn against what.
+
+    Attributes:
+        data: the result, with only the variables that are needed; final values, unless `along` is "t".
+        x: a second quantity for the x axis, such as coverage. If None, the x axis shows the values of `along`.
+        along: the dimension that each series runs along.
+        is_distribution: whether single runs are drawn rather than means.
+    """
 
     data: xr.Dataset
     y: Quantity
@@ -62,15 +72,19 @@ class Chart:
             return self.y.is_rate
         if len(values) < 3 or values[0] <= 0 or not 16 <= values[-1] / values[0] < np.inf:
             return False
+        # The scale on which the values are more evenly spaced.
         steps, log_steps = np.diff(values), np.diff(np.log(values))
         return bool(log_steps.max() / log_steps.mean() < steps.max() / steps.mean())
 
     def numbers(self, level: float, band: str | None) -> xr.Dataset:
-        """Everything that is drawn, over all panels and series."""
+        """The fields of `over_runs` for all panels and series, and those of `x` with the prefix "x_".
+
+        For a distribution, `MEAN` holds the single runs.
+        """
         if self.is_distribution:
             runs = by_run(self.y.of(self.data))
-            left_out = runs.dims[:-2], nan_runs(runs.values.reshape(*runs.shape[:-2], -1))
-            numbers = xr.Dataset({MEAN: runs, NAN_RUNS: left_out})
+            left_out = nan_runs(runs.values.reshape(*runs.shape[:-2], -1))
+            numbers = xr.Dataset({MEAN: runs, NAN_RUNS: (runs.dims[:-2], left_out)})
         else:
             numbers = band_of(self.data, self.y, level, band)
         if self.x:
@@ -85,31 +99,31 @@ class Chart:
         if self.x:
             numbers = numbers.sortby(self.along) if is_numeric(numbers[self.along]) else numbers
             x = xr.Dataset({name: numbers[f"x_{name}"] for name in (MEAN, LOW, HIGH)})
-            return marks.points(ax, x, numbers, style, joined=True)
+            return _draw_points(ax, x, numbers, style, joined=True)
         values = numbers[self.along].values
         if not self.is_categorical:
             if len(values) == 1:
-                return marks.points(ax, values, numbers, style, joined=False)
-            return marks.curve(ax, values, numbers, style, marked=self.along != "t" and len(values) <= 40)
+                return _draw_points(ax, values, numbers, style, joined=False)
+            return _draw_curve(ax, values, numbers, style, marked=self.along != "t" and len(values) <= 40)
         width = (0.8 if self.is_distribution else 0.6) / slots
         positions = np.arange(len(values)) + (slot - (slots - 1) / 2) * width
         if self.is_distribution:
             runs = numbers[MEAN].transpose(self.along, ...).values.reshape(len(values), -1)
-            return marks.distributions(ax, positions, runs, style, width=0.8 * width)
-        return marks.points(ax, positions, numbers, style, joined=False)
+            return _draw_distributions(ax, positions, runs, style, width=0.8 * width)
+        return _draw_points(ax, positions, numbers, style, joined=False)
 
     def set_ticks(self, ax: Axes) -> None:
         """Put names or short numbers on the x axis."""
         values = self.data[self.along].values
         if self.is_categorical:
-            name_ticks(ax, coordinate_values(self.data, self.along))
+            set_name_ticks(ax, coordinate_values(self.data, self.along))
         elif self.x is None and ax.get_xscale() == "linear" and values.dtype.kind in "iu":
             ax.locator_params(axis="x", integer=True)
             if values.max() >= 10_000:
                 ax.xaxis.set_major_formatter(EngFormatter(sep="", usetex=False, useMathText=False))
         elif self.x is None and ax.get_xscale() == "log" and self.along != "t" and values.max() < 100 * values.min():
             # Within two decades the powers of ten are too few to read by.
-            ticks = np.unique(values)[:: -(-len(values) // 6)]
+            ticks = np.unique(values)[:: math.ceil(len(values) / 6)]
             ax.set_xticks(ticks, [value_text(tick) for tick in ticks])
             ax.xaxis.set_minor_locator(NullLocator())
 
@@ -134,3 +148,65 @@ def choose_chart(result: xr.Dataset, y: str, x: str, is_distribution: bool) -> C
     # Each learner's curve is traced out by the cost of abstaining; without a sweep of costs it is one point.
     along = str(data["cost"].dims[0]) if "cost" in data.coords and data["cost"].ndim else "learner"
     return Chart(data, shown, measured, along, False)
+
+
+# Each of these draws one series in one panel, and returns the artist that stands for it in the legend.
+
+
+def _draw_curve(ax: Axes, x: np.ndarray, y: xr.Dataset, style: Style, *, marked: bool) -> Artist:
+    """The mean against `x`, inside its shaded band."""
+    order = np.argsort(x)
+    x = x[order]
+    mean = _mean(ax, y)[order]
+    low, high = y[LOW].values[order], y[HIGH].values[order]
+    if np.isfinite(low).any():
+        kept = _thinned(len(x))
+        ax.fill_between(x[kept], low[kept], high[kept], color=style.color, alpha=0.18, linewidth=0)
+    return _line(ax, x, mean, style, marked=marked or np.isfinite(mean).sum() == 1, joined=True)
+
+
+def _draw_points(ax: Axes, x: np.ndarray | xr.Dataset, y: xr.Dataset, style: Style, *, joined: bool) -> Artist:
+    """Means with their bands as bars. Where `x` is measured too, it has bars of its own."""
+    mean = _mean(ax, y)
+    if isinstance(x, xr.Dataset):
+        ax.hlines(mean, x[LOW].values, x[HIGH].values, color=style.color, linewidth=0.9, alpha=0.6)
+        x = x[MEAN].values
+    ax.vlines(x, y[LOW].values, y[HIGH].values, color=style.color, linewidth=0.9, alpha=0.6)
+    return _line(ax, x, mean, style, marked=True, joined=joined)
+
+
+def _draw_distributions(ax: Axes, x: np.ndarray, runs: np.ndarray, style: Style, *, width: float) -> Artist:
+    """For each row of `runs`: dots for the runs, a box for the quartiles, and whiskers from 5% to 95%."""
+    line = {"color": style.color, "linewidth": 1.0, "linestyle": style.linestyle}
+    for position, values in zip(x, runs, strict=True):
+        values = np.sort(values[np.isfinite(values)])
+        if not len(values):
+            continue
+        # Evenly spaced ranks keep the shape of a large sample, and its best and worst run.
+        dots = values[np.linspace(0, len(values) - 1, min(len(values), MAX_DOTS)).round().astype(int)]
+        jitter = np.random.default_rng(0).uniform(-0.35, 0.35, len(dots))
+        ax.scatter(position + width * jitter, dots, s=5, color=style.color, alpha=0.35, linewidths=0)
+        percentiles = np.percentile(values, [5, 25, 50, 75, 95])
+        box = dict(zip(("whislo", "q1", "med", "q3", "whishi"), percentiles, strict=True))
+        parts = {"boxprops": line, "whiskerprops": line, "capprops": line, "medianprops": line | {"linewidth": 1.8}}
+        ax.bxp([box], positions=[position], widths=width, showfliers=False, manage_ticks=False, **parts)  # type: ignore[arg-type]
+    return _line(ax, np.empty(0), np.empty(0), style, marked=False, joined=True)
+
+
+def _line(ax: Axes, x: np.ndarray, y: np.ndarray, style: Style, *, marked: bool, joined: bool) -> Artist:
+    marker = style.marker if marked else ""
+    linestyle = style.linestyle if joined else "none"
+    (line,) = ax.plot(x, y, label=style.label, color=style.color, linestyle=linestyle, marker=marker, ms=3.5, lw=1.4)
+    return line
+
+
+def _mean(ax: Axes, y: xr.Dataset) -> np.ndarray:
+    """The means, with a gap wherever a log axis has no place for them."""
+    mean = y[MEAN].values
+    return np.where(mean > 0, mean, np.nan) if ax.get_yscale() == "log" else mean
+
+
+def _thinned(count: int) -> np.ndarray:
+    """Positions that outline a band on a linear or a log axis. matplotlib thins lines itself, but not areas."""
+    even = np.linspace(1, count, min(count, MAX_BAND_POINTS))
+    return np.unique(np.round([even, np.geomspace(1, count, len(even))]).astype(int)) - 1

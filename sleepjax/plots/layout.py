@@ -9,8 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from sleepjax.errors import InputError
-from sleepjax.plots.figure import PaperFigure
-from sleepjax.plots.style import FONT_SIZE, MAX_SERIES, SMALL_FONT_SIZE, as_typed, escape, wrapped
+from sleepjax.plots.style import FONT_SIZE, MAX_SERIES, SMALL_FONT_SIZE, PaperFigure, escape, literal_text, wrapped
 from sleepjax.results.labels import coordinate_values, join_text, setting_text
 from sleepjax.results.selection import RUN_DIMS, axes_of
 
@@ -51,7 +50,8 @@ def arrange(
     panels = [dict(zip(facets, point, strict=True)) for point in itertools.product(*map(range, sizes.values()))]
     across = sizes[col] if col else 1
     is_grid = row is not None or (down and across <= MAX_COLUMNS)
-    return Arrangement(hue, panels, min(wrap or (across if is_grid else _wrapped_columns(len(panels))), len(panels)))
+    columns = wrap or (across if is_grid else _wrapped_columns(len(panels)))
+    return Arrangement(hue, panels, min(columns, len(panels)))
 
 
 def _wrapped_columns(count: int) -> int:
@@ -105,8 +105,8 @@ def label_panels(panels: list[Axes], layout: Arrangement, result: xr.Dataset, x_
         if parts := [wrapped(text, width) for text in texts if text]:
             between = ", " if len(", ".join(parts)) <= width else "\n"
             title = join_text([one for part in parts for one in (between, part)][1:], escape)
-            ax.set_title(title, fontsize=FONT_SIZE, **as_typed(title))
+            ax.set_title(title, fontsize=FONT_SIZE, **literal_text(title))
         if position + layout.columns >= len(panels):
-            ax.set_xlabel(x_label, **as_typed(x_label))
+            ax.set_xlabel(x_label, **literal_text(x_label))
         if position % layout.columns == 0:
-            ax.set_ylabel(y_label, **as_typed(y_label))
+            ax.set_ylabel(y_label, **literal_text(y_label))

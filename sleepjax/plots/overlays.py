@@ -1,7 +1,7 @@
 """Bounds drawn over the curves."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,8 @@ import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.typing import ColorType, LineStyleType
+from numpy.typing import ArrayLike
 
 from sleepjax.errors import InputError
 from sleepjax.io.datasets.dataset import only_counts
@@ -16,23 +18,26 @@ from sleepjax.plots.style import GREY, Style, add_note, escape
 from sleepjax.results.labels import join_text
 from sleepjax.results.selection import RUN_DIMS, axes_of, is_numeric
 
-DASHES: tuple[Any, ...] = ("--", (0, (8, 2)), (0, (2, 1.5)), (0, (8, 2, 2, 2)))
+Bound: TypeAlias = xr.DataArray | pd.Series | ArrayLike | Callable[[np.ndarray], ArrayLike]
+Bounds: TypeAlias = Mapping[str, Bound] | xr.DataArray | list[xr.DataArray] | tuple[xr.DataArray, ...]
+
+DASHES: tuple[LineStyleType, ...] = ("--", (0, (8, 2)), (0, (2, 1.5)), (0, (8, 2, 2, 2)))
 HEADROOM = 1.0  # how far the y axis may grow on each side to show a bound, as a share of the curves' own range
 
 
-def aligned_bounds(bounds: Any, result: xr.Dataset, x: str) -> dict[str, xr.DataArray]:
+def aligned_bounds(bounds: Bounds, result: xr.Dataset, x: str) -> dict[str, xr.DataArray]:
     """The user's `bounds` by label, each along `x` and on the result's own coordinates."""
     if not isinstance(bounds, Mapping):
         listed = bounds if isinstance(bounds, list | tuple) else [bounds]
         if not all(isinstance(bound, xr.DataArray) and bound.name is not None for bound in listed):
             raise InputError("Each bound needs a label: give bounds={label: bound}, or DataArrays that have names.")
-        bounds = {bound.name: bound for bound in listed}
+        bounds = {str(bound.name): bound for bound in listed}
         if len(bounds) < len(listed):
             raise InputError("Two bounds have the same name. Label them with bounds={label: bound}.")
     return {str(name): _aligned(name, _as_array(name, bound, result[x]), result, x) for name, bound in bounds.items()}
 
 
-def _as_array(label: str, bound: Any, x: xr.DataArray) -> xr.DataArray:
+def _as_array(label: str, bound: Bound, x: xr.DataArray) -> xr.DataArray:
     if callable(bound):
         bound = bound(x.values.astype(float) if is_numeric(x) else x.values)
     if isinstance(bound, pd.Series) and not only_counts(bound.index):
@@ -80,20 +85,25 @@ def draw_bounds(
     for (ax, point), (x_range, y_range), lines in zip(panels, views, drawn, strict=True):
         ax.set(xlim=x_range, ylim=y_range)
         for label, bound in bounds.items():
-            here = bound.isel(point, missing_dims="ignore")
-            here = here.sortby(x) if is_numeric(here[x]) else here.assign_coords({x: range(here.sizes[x])})
-            is_coloured = hue in here.dims and hue != x
-            series = [(here.isel({hue: n}), s.color) for n, s in enumerate(styles)] if is_coloured else [(here, GREY)]
-            for values, color in series:
+            for values, color in _series_of(bound.isel(point, missing_dims="ignore"), x, hue, styles):
                 shown = np.isfinite(values.values) & (values[x].values <= x_range[1])
                 if shown.any():
-                    look = {"color": color, "linestyle": dashes[label], "marker": "_" if shown.sum() == 1 else ""}
-                    lines += ax.plot(values[x].values, np.where(shown, values, np.nan), label=label, lw=1.1, **look)
+                    points = values[x].values, np.where(shown, values, np.nan)
+                    marker = "_" if shown.sum() == 1 else ""
+                    lines += ax.plot(*points, label=label, lw=1.1, color=color, linestyle=dashes[label], marker=marker)
     for (ax, _), (_, y_range), lines in zip(panels, views, drawn, strict=True):
         _make_room(ax, y_range, lines)
     for (ax, _), lines in zip(panels, drawn, strict=True):
         _note_hidden(ax, lines)
     return {label: Line2D([], [], color=GREY, linestyle=dash, linewidth=1.1) for label, dash in dashes.items()}
+
+
+def _series_of(bound: xr.DataArray, x: str, hue: str, styles: list[Style]) -> list[tuple[xr.DataArray, ColorType]]:
+    """A bound's lines in one panel, with their colours. Names on the x axis become the positions 0, 1, ..."""
+    bound = bound.sortby(x) if is_numeric(bound[x]) else bound.assign_coords({x: range(bound.sizes[x])})
+    if hue not in bound.dims or hue == x:
+        return [(bound, GREY)]
+    return [(bound.isel({hue: index}), style.color) for index, style in enumerate(styles)]
 
 
 def _heights(line: Line2D) -> np.ndarray:
@@ -119,11 +129,13 @@ def _note_hidden(ax: Axes, lines: list[Line2D]) -> None:
     bottom, top = ax.get_ylim()
     ends: dict[str, list[float]] = {}
     for line in lines:
-        if not bottom <= (end := _heights(line)[-1]) <= top:
+        end = _heights(line)[-1]
+        if not bottom <= end <= top:
             ends.setdefault(str(line.get_label()), []).append(end)
     notes = []
     for label, values in ends.items():
-        span = " to ".join(dict.fromkeys(f"{float(f'{end:.3g}'):,.10g}" for end in (min(values), max(values))))
+        rounded = [float(f"{end:.3g}") for end in (min(values), max(values))]
+        span = " to ".join(dict.fromkeys(f"{end:,.10g}" for end in rounded))
         notes += ["\n", "↑ " if max(values) > top else "↓ ", label, f" ends at {span}"]
     if notes:
         add_note(ax, join_text(notes[1:], escape), 0.03, 0.98, va="top")

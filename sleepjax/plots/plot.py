@@ -12,9 +12,8 @@ from matplotlib.figure import Figure
 
 from sleepjax.errors import InputError, check_choice, check_count
 from sleepjax.plots.chart import Chart, choose_chart
-from sleepjax.plots.figure import check_path, save_figure
 from sleepjax.plots.layout import Arrangement, arrange, label_panels, new_panels
-from sleepjax.plots.overlays import aligned_bounds, draw_bounds
+from sleepjax.plots.overlays import Bounds, aligned_bounds, draw_bounds
 from sleepjax.plots.style import (
     FONT_SIZE,
     MAX_SERIES,
@@ -22,11 +21,13 @@ from sleepjax.plots.style import (
     add_legend,
     add_legend_below,
     add_note,
-    as_typed,
+    assign_styles,
+    avoid_magnifying_rounding,
+    check_figure_path,
     escape,
-    keep_flat,
-    shades,
-    styles,
+    literal_text,
+    save_figure,
+    shade_styles,
 )
 from sleepjax.results.labels import coordinate_values, fold_learner_axes, join_text, setting_text
 from sleepjax.results.selection import as_result, is_numeric, with_axis
@@ -47,7 +48,7 @@ def plot(
     row: str | None = None,
     col: str | None = None,
     wrap: int | None = None,
-    bounds: Any = None,
+    bounds: Bounds | None = None,
     logx: bool | None = None,
     logy: bool = False,
     sharey: bool | None = None,
@@ -99,16 +100,18 @@ def plot(
     """
     check_choice("kind", kind, ("curve", "distribution"))
     check_choice("band", band, BANDS)
-    level, path = check_level(level), None if save is None else check_path(save)
+    level = check_level(level)
+    path = None if save is None else check_figure_path(save)
     result = as_result(result)
     for name in (hue, row, col):
-        result = result if name is None else with_axis(result, name)
+        if name is not None:
+            result = with_axis(result, name)
     chart = choose_chart(result, y, x, kind == "distribution")
     if bounds is not None and chart.x:
         raise InputError(f"Bounds are drawn against t or an axis, and {x!r} is a variable.")
     overlays = {} if bounds is None else aligned_bounds(bounds, chart.data, chart.along)
     learners = coordinate_values(chart.data, "learner")
-    chart, overlays, positions = _configurations(chart, overlays, (hue, row, col))
+    chart, overlays, positions = _fold_own_axes(chart, overlays, (hue, row, col))
     layout = arrange(chart.data, chart.along, hue, row, col, None if wrap is None else check_count("wrap", wrap))
     logx = chart.log_x(logx)
     numbers = chart.numbers(level, band)
@@ -116,29 +119,32 @@ def plot(
         raise InputError(f"There is nothing to draw: {y!r} has no {'positive' if logy else 'finite'} value.")
 
     sharey = "learner" in layout.panels[0] if sharey is None else sharey
-    panels = new_panels(layout, sharey) if ax is None else [_checked(ax, layout)]
+    panels = new_panels(layout, sharey) if ax is None else [_single_panel(ax, layout)]
     figure: Any = panels[0].figure.figure  # through a subfigure, if there is one
-    looks = _series_styles(figure, chart.data, layout.hue, learners, positions)
+    styles = _series_styles(figure, chart.data, layout.hue, learners, positions)
     entries: dict[str, Artist] = {}
     for panel, point in zip(panels, layout.panels, strict=True):
-        panel.set(**{scale: "log" for scale, is_log in (("xscale", logx), ("yscale", logy)) if is_log})
-        entries |= _draw_panel(panel, chart, numbers, point, layout.hue, looks)
+        if logx:
+            panel.set_xscale("log")
+        if logy:
+            panel.set_yscale("log")
+        entries |= _draw_panel(panel, chart, numbers, point, layout.hue, styles)
         chart.set_ticks(panel)
     for panel in panels:
-        keep_flat(panel)
-    entries = {look.label: entries[look.label] for look in looks if look.label and look.label in entries}
+        avoid_magnifying_rounding(panel)
+    entries = {style.label: entries[style.label] for style in styles if style.label and style.label in entries}
     if chart.is_categorical and chart.along == layout.hue:
         entries = {}
     if overlays:
-        entries |= draw_bounds(list(zip(panels, layout.panels, strict=True)), overlays, chart.along, layout.hue, looks)
+        entries |= draw_bounds(list(zip(panels, layout.panels, strict=True)), overlays, chart.along, layout.hue, styles)
     label_panels(panels, layout, chart.data, chart.x_label, chart.y.label)
-    _finish(figure, ax, entries, title)
+    _add_legend_and_title(figure, ax, entries, title)
     if path:
         save_figure(figure, path)
     return figure
 
 
-def _checked(ax: Any, layout: Arrangement) -> Axes:
+def _single_panel(ax: object, layout: Arrangement) -> Axes:
     if not isinstance(ax, Axes):
         raise InputError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")
     if len(layout.panels) > 1:
@@ -149,7 +155,7 @@ def _checked(ax: Any, layout: Arrangement) -> Axes:
     return ax
 
 
-def _configurations(
+def _fold_own_axes(
     chart: Chart, overlays: dict[str, xr.DataArray], placed: tuple[str | None, ...]
 ) -> tuple[Chart, dict[str, xr.DataArray], list[int]]:
     """Make each learner's own settings series rather than panels, unless they have a place or would be too many."""
@@ -162,31 +168,32 @@ def _configurations(
 
 
 def _series_styles(
-    figure: Figure, data: xr.Dataset, hue: str, learners: list[Any], positions: list[int]
+    figure: Figure, data: xr.Dataset, hue: str, learners: list[str], positions: list[int]
 ) -> list[Style]:
     labels = [setting_text(hue, value) for value in coordinate_values(data, hue)]
     if hue == "learner" and len(positions) > len(learners):
-        return shades(styles(figure, learners), positions, labels)
-    return styles(figure, labels, data[hue].values if is_numeric(data[hue]) else None)
+        return shade_styles(assign_styles(figure, learners), positions, labels)
+    return assign_styles(figure, labels, data[hue].values if is_numeric(data[hue]) else None)
 
 
 def _draw_panel(
-    ax: Axes, chart: Chart, numbers: xr.Dataset, point: dict[str, int], hue: str, looks: list[Style]
+    ax: Axes, chart: Chart, numbers: xr.Dataset, point: dict[str, int], hue: str, styles: list[Style]
 ) -> dict[str, Artist]:
     """Draw each series that has values in this panel. Returns their entries for the legend."""
     lone = {dim: 0 for dim, size in numbers.sizes.items() if size == 1 and dim != chart.along}
-    entries, left_out = {}, {}
-    for index in [point[hue]] if hue in point else range(len(looks)):
+    entries = {}
+    left_out = {}
+    for index in [point[hue]] if hue in point else range(len(styles)):
         if hue == chart.along:
             # The series keeps its own position on the x axis, and is blank at the others.
-            series = numbers.isel(lone | point).where(xr.DataArray(np.arange(len(looks)) == index, dims=hue))
+            series = numbers.isel(lone | point).where(xr.DataArray(np.arange(len(styles)) == index, dims=hue))
         else:
             series = numbers.isel(lone | point | {hue: index})
         if np.isfinite(series[MEAN]).any():
-            slot, slots = (0, 1) if hue in (chart.along, *point) else (index, len(looks))
-            entries[looks[index].label] = chart.draw(ax, series, looks[index], slot, slots)
+            slot, slots = (0, 1) if hue in (chart.along, *point) else (index, len(styles))
+            entries[styles[index].label] = chart.draw(ax, series, styles[index], slot, slots)
             if most := int(series[NAN_RUNS].max()):
-                left_out[looks[index].label] = most
+                left_out[styles[index].label] = most
     if left_out:
         _note_nan_runs(ax, left_out)
     return entries
@@ -196,24 +203,23 @@ def _note_nan_runs(ax: Axes, counts: dict[str, int]) -> None:
     """Say which series leave out runs, and the most that each does at any point."""
     parts = ["Runs left out as NaN"]
     for label, count in list(counts.items())[:_NAMED_SERIES]:
-        parts += ["\n", label, ": " * bool(label), f"up to {count:,}"]
+        parts += ["\n", label, ": " if label else "", f"up to {count:,}"]
     if len(counts) > _NAMED_SERIES:
         parts.append(f"\nand in {len(counts) - _NAMED_SERIES} more series")
     add_note(ax, join_text(parts, escape), 0.03, 0.8, va="top", zorder=0.9)  # under the curves
 
 
-def _finish(figure: Figure, ax: Axes | None, entries: dict[str, Artist], title: str | None) -> None:
+def _add_legend_and_title(figure: Figure, ax: Axes | None, entries: dict[str, Artist], title: str | None) -> None:
     """Add the legend and title: around the panels of a new figure, or inside the user's own axes."""
     if ax is None:
         if entries:
             add_legend_below(figure, entries)
         if title:
-            figure.suptitle(title, fontsize=FONT_SIZE + 1, **as_typed(title))
+            figure.suptitle(title, fontsize=FONT_SIZE + 1, **literal_text(title))
         return
     if entries:
         earlier = {str(label): handle for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)}
-        add_legend(
-            ax, {label: handle for label, handle in earlier.items() if label not in entries} | entries, loc="best"
-        )
+        others = {label: handle for label, handle in earlier.items() if label not in entries}
+        add_legend(ax, others | entries, loc="best")
     if title:
-        ax.set_title(title, **as_typed(title))
+        ax.set_title(title, **literal_text(title))

@@ -1,34 +1,46 @@
-"""Colours, line styles, and text that is shown as it was typed."""
+"""How figures look: colours and lines, text that is shown as typed, and fonts fit for a paper.
+
+Nothing here touches matplotlib's global state.
+"""
 
 import dataclasses
+import io
 import itertools
+import math
 import textwrap
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.mathtext import MathTextParser
+from matplotlib.typing import ColorType, LineStyleType
 
-from sleepjax.errors import InputError
+from sleepjax.errors import InputError, check_choice
 from sleepjax.protocol.tex import Tex
 from sleepjax.results.labels import value_text
 
 # Okabe and Ito's colours for colour-blind readers, without the yellow, which is faint on white.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 # Plain dashes are kept for bounds.
-LINE_STYLES = ("-", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (1, 3)))
+LINE_STYLES: tuple[LineStyleType, ...] = ("-", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (1, 3)))
 MARKERS = "os^Dv<>Ph"
 GREY = "0.3"
 MAX_SERIES = len(PALETTE) * len(LINE_STYLES)
 FONT_SIZE = 9
 SMALL_FONT_SIZE = 8
+# Publishers refuse matplotlib's default Type 3 fonts; 42 is TrueType.
+TRUETYPE: dict[Any, Any] = {"pdf.fonttype": 42, "ps.fonttype": 42}
+SAVE_DPI = 200
 
 # The series that each figure has shown, in order, so that later calls with `ax=` give them the same style.
 _shown: weakref.WeakKeyDictionary[Figure, dict[str, int]] = weakref.WeakKeyDictionary()
@@ -39,16 +51,16 @@ class Style:
     """How one series looks in every panel."""
 
     label: str
-    color: Any
-    linestyle: Any
+    color: ColorType
+    linestyle: LineStyleType
     marker: str
 
 
-def styles(figure: Figure, labels: list[str], values: np.ndarray | None = None) -> list[Style]:
+def assign_styles(figure: Figure, labels: list[str], values: np.ndarray | None = None) -> list[Style]:
     """A style for each label. Series with numeric `values` go from dark to light in their order."""
     shown = _shown.setdefault(figure, {})
     numbers = [shown.setdefault(label, len(shown)) for label in labels]
-    colors: Any = [PALETTE[number % len(PALETTE)] for number in numbers]
+    colors: Iterable[ColorType] = [PALETTE[number % len(PALETTE)] for number in numbers]
     if values is not None and len(values) == len(shown) > 1:
         colors = matplotlib.colormaps["viridis"](0.85 * np.argsort(np.argsort(values)) / (len(values) - 1))
     return [
@@ -57,20 +69,22 @@ def styles(figure: Figure, labels: list[str], values: np.ndarray | None = None) 
     ]
 
 
-def shades(looks: list[Style], positions: list[int], labels: list[str]) -> list[Style]:
-    """A style for each label, from its position among `looks`. Those that share a look go from dark to light."""
+def shade_styles(styles: list[Style], positions: list[int], labels: list[str]) -> list[Style]:
+    """A style for each label: the one at its position in `styles`. Labels that share one go from dark to light."""
     shaded = []
     for number, (position, label) in enumerate(zip(positions, labels, strict=True)):
-        look, rank, count = looks[position], number - positions.index(position), positions.count(position)
+        style = styles[position]
+        rank = number - positions.index(position)
+        count = positions.count(position)
         if count > 1:
             lightness = np.interp(rank, [0, count - 1], [-0.45, 0.6])
-            color = (1 - abs(lightness)) * np.array(to_rgb(look.color)) + max(lightness, 0)
-            look = dataclasses.replace(look, color=tuple(color), marker=MARKERS[rank % len(MARKERS)])
-        shaded.append(dataclasses.replace(look, label=label))
+            color = (1 - abs(lightness)) * np.array(to_rgb(style.color)) + max(lightness, 0)
+            style = dataclasses.replace(style, color=tuple(color), marker=MARKERS[rank % len(MARKERS)])
+        shaded.append(dataclasses.replace(style, label=label))
     return shaded
 
 
-def as_typed(text: str) -> dict[str, Any]:
+def literal_text(text: str) -> dict[str, Any]:
     """The options that make matplotlib show `text` literally, unless it was given as `sj.tex`."""
     if isinstance(text, Tex):
         try:
@@ -94,17 +108,22 @@ def wrapped(text: str, width: int) -> str:
 
 def add_legend(parent: Axes | Figure, entries: Mapping[str, Artist], **options: Any) -> Legend:
     """A legend with literal labels. matplotlib would read $ as mathematics and hide a label that starts with _."""
-    look: dict[str, Any] = {"frameon": False, "fontsize": SMALL_FONT_SIZE, "columnspacing": 1.4, "handlelength": 2.2}
-    legend = parent.legend(list(entries.values()), ["label"] * len(entries), **look | options)
+    defaults: dict[str, Any] = {
+        "frameon": False,
+        "fontsize": SMALL_FONT_SIZE,
+        "columnspacing": 1.4,
+        "handlelength": 2.2,
+    }
+    legend = parent.legend(list(entries.values()), ["label"] * len(entries), **defaults | options)
     for text, label in zip(legend.get_texts(), entries, strict=True):
-        text.set(text=wrapped(label, 50), **as_typed(label))
+        text.set(text=wrapped(label, 50), **literal_text(label))
     return legend
 
 
 def add_legend_below(figure: Figure, entries: Mapping[str, Artist]) -> None:
     """One legend under all panels, in as few rows as fit. The figure grows to hold it."""
     for rows in itertools.count(1):
-        columns = -(-len(entries) // rows)
+        columns = math.ceil(len(entries) / rows)
         legend = add_legend(figure, entries, loc="outside lower center", ncols=columns)
         width, height = np.array(legend.get_window_extent().size) / figure.dpi
         if width < figure.get_figwidth() - 0.1 or columns == 1:
@@ -116,11 +135,11 @@ def add_legend_below(figure: Figure, entries: Mapping[str, Artist]) -> None:
 def add_note(ax: Axes, text: str, x: float, y: float, **options: Any) -> None:
     """Small grey print inside a panel, at a place in the panel's own coordinates."""
     backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
-    note = ax.text(x, y, text, transform=ax.transAxes, bbox=backing, **options, **as_typed(text))
+    note = ax.text(x, y, text, transform=ax.transAxes, bbox=backing, **options, **literal_text(text))
     note.set(color=GREY, fontsize=SMALL_FONT_SIZE - 1, in_layout=False)
 
 
-def name_ticks(ax: Axes, values: list[Any]) -> None:
+def set_name_ticks(ax: Axes, values: Sequence[object]) -> None:
     """Label the positions 0, 1, ... of the x axis with `values`, slanted if they would collide."""
     labels = [wrapped(value_text(value), 24) for value in values]
     room = ax.get_window_extent().width / ax.figure.dpi * 72 / len(labels)
@@ -128,13 +147,60 @@ def name_ticks(ax: Axes, values: list[Any]) -> None:
     slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     ax.set_xticks(range(len(labels)), labels, parse_math=False, usetex=False, **slant)
     for tick, label in zip(ax.get_xticklabels(), labels, strict=True):
-        tick.set(**as_typed(label))
+        tick.set(**literal_text(label))
     ax.set_xlim(-0.5, len(labels) - 0.5)
     ax.grid(False, axis="x")
 
 
-def keep_flat(ax: Axes) -> None:
+def avoid_magnifying_rounding(ax: Axes) -> None:
     """Show a constant as a level line. Left alone, the y axis would magnify its float32 rounding into a trend."""
     low, high = ax.get_ylim()
     if 0 < high - low < 1e-5 * abs(high):
         ax.set_ylim(low - 0.05 * abs(low), high + 0.05 * abs(high), auto=None)
+
+
+class PaperFigure(Figure):
+    """A figure that embeds TrueType fonts. pyplot does not hold it, so it need not be closed."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        FigureCanvasAgg(self)
+
+    def savefig(self, fname: Any, **options: Any) -> None:
+        """As in matplotlib, with TrueType fonts and at print resolution."""
+        options.setdefault("dpi", SAVE_DPI)
+        with matplotlib.rc_context(TRUETYPE):
+            super().savefig(fname, **options)
+
+    def show(self, warn: bool = True) -> None:
+        """Hand the figure to pyplot and open its window."""
+        from matplotlib import pyplot
+
+        if self.canvas.manager is None:
+            adopt: Any = lambda *args, **options: self  # noqa: E731
+            pyplot.figure(FigureClass=adopt)
+        pyplot.show()
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png", dpi=120)
+        return image.getvalue()
+
+
+def check_figure_path(path: str | Path) -> Path:
+    """`path`, if its ending names a format that a figure can be saved in."""
+    if not isinstance(path, str | Path):
+        raise InputError(f"save must be a path such as 'regret.pdf', not {path!r}.")
+    path = Path(path).expanduser()
+    check_choice("figure format", path.suffix.lower(), [f".{name}" for name in FigureCanvasBase.filetypes])
+    return path
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    """Write any figure, the user's own too, as `PaperFigure` would. Missing folders are made."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with matplotlib.rc_context(TRUETYPE):
+            figure.savefig(path, dpi=SAVE_DPI)
+    except OSError as error:
+        raise InputError(f"Cannot write the figure to {path}: {error.strerror or error}.") from error

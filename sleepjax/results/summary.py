@@ -64,13 +64,13 @@ def summary(
         If some runs are NaN, `nan_runs` says how many each row leaves out. `attrs["comparator"]` names what regret is
         measured against, and `attrs["best"]` is "min" or "max" where it is known which is better.
 
-    Reference:
-        Johnson 1978, Modified t tests and confidence intervals for asymmetrical populations.
-
     >>> result = xr.Dataset({"regret": (("seed", "t"), [[1.0, 4.0], [2.0, 6.0]])}, {"t": [10, 100]})
     >>> summary(result).round(1)
          t  regret  regret_low  regret_high  regret_q99  runs  heavy_tail
     0  100     5.0        -7.7         17.7         6.0     2       False
+
+    Reference:
+        Johnson 1978, Modified t tests and confidence intervals for asymmetrical populations.
     """
     result = as_result(result)
     level = check_level(level)

@@ -7,7 +7,7 @@ import pytest
 from matplotlib import pyplot as plt
 
 import sleepjax as sj
-from sleepjax.bounds.cliques import Coverings, within_clique
+from sleepjax.bounds.sleeping import Coverings, within_clique
 
 T = 20_000
 LOG = math.log(T)
