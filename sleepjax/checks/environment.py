@@ -1,5 +1,6 @@
 """`check_environment`: whether a game, a loss process or a graph process keeps the protocol, in words."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,14 +10,15 @@ import numpy as np
 from jax import Array, lax
 
 from sleepjax.checks.purity import impurities
-from sleepjax.checks.report import RUNS, Report, quickly, usual_horizon
+from sleepjax.checks.report import RUNS, Report, default_horizon, jit_unoptimised
 from sleepjax.compiler.tracing import current_code
 from sleepjax.engine.arguments import check_horizon
 from sleepjax.engine.ledger import NO_FAULT, fault_error
-from sleepjax.engine.run import Run
+from sleepjax.engine.run import Carry, Run
 from sleepjax.errors import InputError
 from sleepjax.problems.bandit.environment import Environment
 from sleepjax.problems.bandit.losses import Losses
+from sleepjax.problems.base import Drawable
 from sleepjax.problems.edges import GraphProcess
 from sleepjax.problems.game.censoring import censored_edge
 from sleepjax.problems.game.game import Game
@@ -25,15 +27,16 @@ from sleepjax.protocol.arrays import arms
 from sleepjax.protocol.axes import find_axes
 from sleepjax.protocol.keys import key_words, streams_of
 from sleepjax.protocol.learner import Needs, Obs, Problem, is_built_in
+from sleepjax.protocol.problem import Instance
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.validation import describe_error
 
-_ERRORS = 6  # standard errors by which losses may miss their means
-_FEWEST_ROUNDS = 200  # of an arm's, for its mean to be judged
+_STANDARD_ERRORS = 6  # by which an arm's average loss may miss its stated mean
+_FEWEST_ROUNDS = 200  # in which an arm must be awake, for its mean to be judged
 
 
 @pytree
-class _AnyArm:
+class _RandomPlay:
     label, needs = "Random play", Needs(delay=True, censored=True)
 
     def init(self, problem: Problem) -> None:
@@ -43,7 +46,7 @@ class _AnyArm:
         return None, jnp.where(obs.awake, jax.random.uniform(obs.key, obs.awake.shape), -1).argmax()
 
 
-def check_environment(env: Any, *, horizon: int | None = None, raises: bool = True) -> Report:
+def check_environment(env: Drawable | Losses, *, horizon: int | None = None, raises: bool = True) -> Report:
     """Play a `Game`, an environment or a `Losses` at random for a few short runs, and say what is wrong with it.
 
     Its methods must be pure and work under `jit` and `vmap`. Its state must keep its shapes and types, its rounds must
@@ -67,9 +70,10 @@ def check_environment(env: Any, *, horizon: int | None = None, raises: bool = Tr
 
 
 @current_code()
-def _problems(env: Any, horizon: int | None) -> list[str]:
+def _problems(env: Drawable | Losses, horizon: int | None) -> list[str]:
     problems: list[str] = []
-    stage, parts = "when it is drawn", [env]
+    stage = "when it is drawn"
+    parts: list[Any] = [env]
     try:
         env = Environment(env) if isinstance(env, Losses) else env
         env.forget_user_code()
@@ -77,24 +81,25 @@ def _problems(env: Any, horizon: int | None) -> list[str]:
         if not all(map(partial(np.array_equal, equal_nan=True), jax.tree.leaves(instance), jax.tree.leaves(again))):
             problems.append("It is impure: the same draw differs from call to call. Use only draw's own generator.")
         parts = [part for part in vars(instance).values() if isinstance(part, Game | Losses | GraphProcess)]
-        stage, play = "under jit", partial(_play, horizon=horizon or usual_horizon(instance))
+        stage = "under jit"
+        play = partial(_play, horizon=horizon or default_horizon(instance))
         jax.eval_shape(play, instance, 0)
         for part in parts:
-            problems += [] if is_built_in(part) else impurities(part, "environment", _use, jax.random.key(0), 1)
+            if not is_built_in(part):
+                problems += impurities(part, "environment", _call_each_method, jax.random.key(0), 1)
         stage = "under vmap"
-        faults, counts, misses = quickly(jax.vmap(play, (None, 0)))(instance, np.arange(RUNS))
+        faults, counts, misses = jit_unoptimised(jax.vmap(play, (None, 0)))(instance, np.arange(RUNS))
         problems += [one for part in parts if isinstance(part, Game) for one in _undeclared_censoring(part)]
     except InputError as error:
         return [*problems, str(error)]
     except Exception as error:
         return [*problems, f"It fails {stage}: {describe_error(error, *parts)}"]
     if faults.min() != NO_FAULT:
-        return [*problems, str(fault_error(faults.min(), _AnyArm.label))]
+        return [*problems, str(fault_error(faults.min(), _RandomPlay.label))]
     return problems + _missed_means(counts.sum((0, 1)), misses.reshape(-1, misses.shape[-1]).astype(float))
 
 
-def _use(call: Any, part: Any, key: Array, t: Array) -> Any:
-    """Each of a part's methods, once."""
+def _call_each_method(call: Callable[..., Any], part: Game | Losses | GraphProcess, key: Array, t: Array) -> object:
     if isinstance(part, GraphProcess):
         return call("probabilities", key=key, t=t)
     state = call("start", key=key)
@@ -102,15 +107,16 @@ def _use(call: Any, part: Any, key: Array, t: Array) -> Any:
         drawn = call("round", state=state, key=key, t=t)
         more = {"key": key} if takes_key(part) else {}
         return drawn, call("react", state=state, round=drawn, action=jnp.int32(0), **more)
-    means = jnp.asarray(call("expected", state=call("advance", state=state, key=key, t=t), t=t, region=jnp.int32(0)))
+    state = call("advance", state=state, key=key, t=t)
+    means = jnp.asarray(call("expected", state=state, t=t, region=jnp.int32(0)))
     return call("sample", means=means, key=key, arms=arms(len(means)))
 
 
-def _play(instance: Any, key: Array, horizon: int) -> tuple[Array, Array, Array]:
+def _play(instance: Instance, key: Array, horizon: int) -> tuple[Array, Array, Array]:
     """One run's first fault, and in each round who was awake and by how much their losses missed their means."""
-    run = Run(_AnyArm(), instance, streams_of(key), horizon, ())
+    run = Run(_RandomPlay(), instance, streams_of(key), horizon, ())
 
-    def one_round(carry: Any, t: Array) -> tuple[Any, Any]:
+    def one_round(carry: Carry, t: Array) -> tuple[Carry, Any]:
         drawn = run.referee.round(run.observe(carry, t)[0])
         misses = 0 if drawn.means is None else drawn.losses - drawn.means
         return run.play(t, carry), (drawn.awake, jnp.where(drawn.awake, misses, 0.0))
@@ -129,8 +135,9 @@ def _undeclared_censoring(game: Game) -> list[str]:
 
 
 def _missed_means(counts: np.ndarray, misses: np.ndarray) -> list[str]:
-    """Rare losses may not have come up at all, so a miss of a few of the largest is allowed besides."""
-    allowed = _ERRORS * np.sqrt((misses**2).sum(0)) + _ERRORS * max(1, np.abs(misses).max())
+    """A sentence on the first arm whose losses do not average to its stated means, if there is one."""
+    # A rare loss may not have come up at all, so a few times the largest miss is allowed too.
+    allowed = _STANDARD_ERRORS * np.sqrt((misses**2).sum(0)) + _STANDARD_ERRORS * max(1, np.abs(misses).max())
     for arm in np.flatnonzero((np.abs(misses.sum(0)) > allowed) & (counts >= _FEWEST_ROUNDS))[:1]:
         miss = misses[:, arm].sum() / counts[arm]
         side = "above" if miss > 0 else "below"

@@ -1,6 +1,7 @@
 """`check_learner`: whether a learner keeps the protocol, in words."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,11 +11,11 @@ from jax import Array, lax
 
 from sleepjax.checks.nan_choices import with_nans_forced
 from sleepjax.checks.purity import impurities
-from sleepjax.checks.report import RUNS, Report, quickly, usual_horizon
+from sleepjax.checks.report import RUNS, Report, default_horizon, jit_unoptimised
 from sleepjax.compiler.tracing import current_code
 from sleepjax.engine.arguments import as_arrays, check_horizon, check_learner_form
 from sleepjax.engine.ledger import NO_FAULT, fault_error, is_spoiled
-from sleepjax.engine.run import Run
+from sleepjax.engine.run import Carry, Run
 from sleepjax.errors import InputError
 from sleepjax.experts.hyperplanes import Hyperplanes
 from sleepjax.graphs.families import Ring, Stochastic
@@ -24,14 +25,18 @@ from sleepjax.problems.availability import AwakeSets
 from sleepjax.problems.bandit.environment import Environment
 from sleepjax.problems.bandit.generators import RandomWalk
 from sleepjax.problems.bandit.losses import Bernoulli, Gaussian
+from sleepjax.problems.base import Drawable
 from sleepjax.problems.contextual import Linear
 from sleepjax.protocol.axes import find_axes
 from sleepjax.protocol.keys import streams_of
 from sleepjax.protocol.learner import Needs, Obs, Problem, label_of, needs_of
+from sleepjax.protocol.problem import Instance
 from sleepjax.protocol.validation import describe_error
 
 
-def check_learner(learner: Any, env: Any = None, *, horizon: int | None = None, raises: bool = True) -> Report:
+def check_learner(
+    learner: Any, env: Drawable | None = None, *, horizon: int | None = None, raises: bool = True
+) -> Report:
     """Try a learner on a few short runs, and say in words what is wrong with it.
 
     It must be a registered pytree whose `init` and `step` are pure and work under `jit` and `vmap`. Its state must keep
@@ -56,20 +61,20 @@ def check_learner(learner: Any, env: Any = None, *, horizon: int | None = None, 
     return _report(learner, env, None if horizon is None else check_horizon(horizon)).raised(raises)
 
 
-def _report(learner: Any, env: Any, rounds: int | None) -> Report:
+def _report(learner: Any, env: Drawable | None, rounds: int | None) -> Report:
     label = learner.__name__ if isinstance(learner, type) else label_of(learner)
     try:
         check_learner_form(learner)
         learner = as_arrays(learner)
     except InputError as error:
         return Report("check_learner", label, (str(error),))
-    needs, checked, refused = needs_of(learner), [], []
-    places: dict[str, list[str]] = {}
-    for name, one in (
-        _trials(needs.bounded, needs.features) if env is None else {"the given environment": env}
-    ).items():
+    needs = needs_of(learner)
+    envs = _default_environments(needs.bounded, needs.features) if env is None else {"the given environment": env}
+    checked, refused = [], []
+    places: dict[str, list[str]] = {}  # for each problem, the environments that show it
+    for name, one in envs.items():
         instance = one.draw(analyse=needs.analysis)
-        horizon = rounds or usual_horizon(instance)
+        horizon = rounds or default_horizon(instance)
         if reason := _refusal(learner, instance, needs, horizon):
             if env is not None:
                 raise InputError(f"{label} cannot run on this environment: {reason}")
@@ -85,8 +90,9 @@ def _report(learner: Any, env: Any, rounds: int | None) -> Report:
 
 
 @functools.cache
-def _trials(bounded: bool, features_needed: bool) -> dict[str, Any]:
-    means, features = [0.5, 0.7, 0.2, 0.9, 0.4], np.random.default_rng(0).uniform(-1, 1, (200, 2))
+def _default_environments(bounded: bool, features_needed: bool) -> dict[str, Drawable]:
+    means = [0.5, 0.7, 0.2, 0.9, 0.4]
+    features = np.random.default_rng(0).uniform(-1, 1, (200, 2))
     sets = AwakeSets([[0, 1, 2, 3, 4], [0, 1, 3], [2, 4], [3], []])
     contexts = {"contexts": Environment(Linear(5, 3)), "contexts on a graph": Environment(Linear(5, 3), Ring(), sets)}
     losses = RandomWalk(5) if bounded else Gaussian(means, 0.3)
@@ -99,8 +105,8 @@ def _trials(bounded: bool, features_needed: bool) -> dict[str, Any]:
 
 
 @current_code()
-def _refusal(learner: Any, instance: Any, needs: Needs, horizon: int) -> str | None:
-    """Why the environment or the learner declines the pairing, if either does."""
+def _refusal(learner: Any, instance: Instance, needs: Needs, horizon: int) -> str | None:
+    """Why the environment or the learner declines the pairing, if nans_or_infs does."""
     try:
         jax.eval_shape(
             lambda learner, instance: learner.init(instance.referee(needs, horizon).problem), learner, instance
@@ -113,13 +119,13 @@ def _refusal(learner: Any, instance: Any, needs: Needs, horizon: int) -> str | N
 
 
 @current_code()
-def _problems(learner: Any, instance: Any, horizon: int) -> list[str]:
-    def first_round(learner: Any, instance: Any) -> Any:
+def _problems(learner: Any, instance: Instance, horizon: int) -> list[str]:
+    def first_round(learner: Any, instance: Instance) -> tuple[Problem, Obs]:
         run = Run(learner, instance, streams_of(0), horizon, ["action"])
         run.offered(run.first)
         return run.referee.problem, run.observe(run.first, jnp.int32(1))[1]
 
-    def use(call: Any, learner: Any, problem: Problem, obs: Obs) -> Any:
+    def use(call: Callable[..., object], learner: object, problem: Problem, obs: Obs) -> object:
         return call("step", state=call("init", problem=problem), obs=obs)
 
     problems: list[str] = []
@@ -127,25 +133,26 @@ def _problems(learner: Any, instance: Any, horizon: int) -> list[str]:
     try:
         problems += impurities(learner, "learner", use, *jax.eval_shape(first_round, learner, instance))
         transform = "vmap"
-        play = quickly(jax.vmap(functools.partial(_play, horizon=horizon), (0, None, 0, None)))
+        play = jit_unoptimised(jax.vmap(functools.partial(_play, horizon=horizon), (0, None, 0, None)))
         copies = jax.tree.map(lambda leaf: np.stack([leaf] * RUNS), learner)  # as when its settings are swept
-        first, again, forced = (play(copies, instance, np.arange(RUNS), way) for way in (False, False, True))
+        fault, actions, non_finite = play(copies, instance, np.arange(RUNS), False)
+        _, repeated_actions, _ = play(copies, instance, np.arange(RUNS), False)
+        _, forced_actions, _ = play(copies, instance, np.arange(RUNS), True)
     except InputError as error:
         return [*problems, str(error)]
     except Exception as error:
         return [*problems, f"It fails under {transform}: {describe_error(error, learner)}"]
-    fault, actions, spoiled = first
-    for name, rounds in spoiled.items():
+    for name, rounds in non_finite.items():
         if rounds.any():
             problems.append(f"Its {name} is not finite (NaN, or a lasting infinity) in round {_earliest(rounds)}.")
-    if (actions != again[1]).any():
+    if (actions != repeated_actions).any():
         problems.append("It is impure: the same keys give different actions. Draw from obs.key, with no callback.")
-    elif (actions != forced[1]).any():
+    elif (actions != forced_actions).any():
         problems.append(
-            f"Its action rests on a NaN in round {_earliest(actions != forced[1])}. Look for 0 / 0, or for weights "
-            "that have all vanished or overflowed; sj.rules has exponential weights that do neither."
+            f"Its action rests on a NaN in round {_earliest(actions != forced_actions)}. Look for 0 / 0, or for "
+            "weights that have all vanished or overflowed; sj.rules has exponential weights that do nnans_or_infs."
         )
-    if fault.min() != NO_FAULT and not any(rounds.any() for rounds in spoiled.values()):
+    if fault.min() != NO_FAULT and not any(rounds.any() for rounds in non_finite.values()):
         problems.append(str(fault_error(fault.min(), "It")))
     return problems
 
@@ -155,21 +162,21 @@ def _earliest(flags: np.ndarray) -> int:
     return int(flags.any(0).argmax()) + 1
 
 
-def _play(learner: Any, instance: Any, key: Array, way: Array, horizon: int) -> tuple[Array, Array, dict[str, Array]]:
-    """One run's first fault, its actions, and the rounds in which each array of its state is spoiled."""
+def _play(
+    learner: Any, instance: Instance, key: Array, nan_compares_as: Array, horizon: int
+) -> tuple[Array, Array, dict[str, Array]]:
+    """One run's first fault, its actions, and the rounds in which each array of its state is not finite."""
     run = Run(learner, instance, streams_of(key), horizon, ())
 
-    def spoiled(carry: Any, ended: bool) -> dict[str, Array]:
+    def non_finite(carry: Carry, ended: bool) -> dict[str, Array]:
         pairs = zip(run.leaves, jax.tree.leaves_with_path(run.state(carry)), strict=True)
         return {f"state{jax.tree_util.keystr(path)}": is_spoiled(start, now, ended) for start, (path, now) in pairs}
 
-    def one_round(carry: Any, t: Array) -> tuple[Any, Any]:
-        carry = with_nans_forced(way, run.play, t, carry)
-        return carry, (carry.action, spoiled(carry, ended=False), spoiled(carry, ended=True))
+    def one_round(carry: Carry, t: Array) -> tuple[Carry, Any]:
+        carry = with_nans_forced(nan_compares_as, run.play, t, carry)
+        return carry, (carry.action, non_finite(carry, ended=False), non_finite(carry, ended=True))
 
-    carry, (actions, nans, either) = lax.scan(one_round, run.first, jnp.arange(1, horizon + 1, dtype=jnp.int32))
-    return (
-        carry.ledger.fault,
-        actions,
-        {name: jnp.where(flags[-1], flags, nans[name]) for name, flags in either.items()},
-    )
+    carry, (actions, nans, nans_or_infs) = lax.scan(one_round, run.first, jnp.arange(1, horizon + 1, dtype=jnp.int32))
+    # An infinity counts only if it lasts to the end.
+    flagged = {name: jnp.where(flags[-1], flags, nans[name]) for name, flags in nans_or_infs.items()}
+    return carry.ledger.fault, actions, flagged

@@ -1,58 +1,67 @@
-"""Finding out whether a user's methods are pure functions, by tracing them again and again."""
+"""Whether a user's methods are pure functions.
+
+They are traced three times. They are impure if the traces differ, if they change their inputs or any Python state that
+they can reach, or if they read a clock or make an unseeded generator, which can give equal traces by chance.
+"""
 
 import collections
 import contextlib
-import dis
+import datetime
 import functools
 import inspect
 import itertools
+import linecache
 import pickle
 import random
-import re
+import sys
+import time
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
 
-_TRACES = 3
-_CLOCK, _UNSEEDED = "it reads the time", "it draws NumPy or Python random numbers"
-# Called with no arguments, these may give equal traces by chance.
-_IMPURE_CALLS = dict.fromkeys(("time", "time_ns", "perf_counter", "monotonic", "process_time", "now"), _CLOCK)
-_IMPURE_CALLS |= dict.fromkeys(("default_rng", "RandomState", "Random", "SystemRandom"), _UNSEEDED)
+from sleepjax.hashing import without_addresses
+
+_CLOCKS = (time.time, time.time_ns, time.perf_counter, time.monotonic, time.process_time, datetime.datetime.now)
 _ONCE = "which under jit happens only once, while compiling."
 
 
-def impurities(owner: Any, noun: str, use: Callable[..., Any], *inputs: Any) -> list[str]:
+def impurities(owner: object, noun: str, use: Callable[..., object], *inputs: object) -> list[str]:
     """A sentence for each way in which `owner`'s methods are impure.
 
     Args:
+        noun: what messages call `owner`.
         use: is traced as `use(call, owner, *inputs)`, and calls each method as `call(name, **its arguments)`.
         inputs: arrays, or their shapes.
     """
     found: list[str] = []
 
-    def traced(owner: Any, *inputs: Any) -> Any:
-        def call(method: str, **arguments: Any) -> Any:
+    def traced(owner: object, *inputs: object) -> object:
+        def call(method: str, **arguments: object) -> object:
             named = {f"the {noun}": owner} | {f"its {name}": value for name, value in arguments.items()}
             with _noting_changes(found, method, named):
                 return getattr(owner, method)(*arguments.values())
 
         return use(call, owner, *inputs)
 
-    def trace() -> Any:
-        return _program(jax.make_jaxpr(functools.partial(traced))(owner, *inputs))
+    def trace() -> ClosedJaxpr:
+        return jax.make_jaxpr(functools.partial(traced))(owner, *inputs)  # A new function is not in JAX's cache.
 
-    programs = [trace()]  # caches may fill in the first trace
+    first = trace()  # Caches may fill in the first trace, which is no impurity.
     before = _python_state(owner)
-    programs += [trace() for _ in range(_TRACES - 1)]
+    second = trace()
+    with _watching_calls(type(owner).__module__) as impure_calls:
+        third = trace()
+
     for name, value in _python_state(owner).items():
         if before.get(name) != value:
             advice = "Draw from the key that it is given." if "generator" in name else "Keep it in the state."
             found.append(f"It is impure: it changes {name}, {_ONCE} {advice}")
-    found += [f"It is impure: {words}, {_ONCE} Use the round and key that it is given." for words in _bad_calls(owner)]
-    if any(program != programs[0] for program in programs) and not found:
+    found += [f"It is impure: {words}, {_ONCE} Use the round and key that it is given." for words in impure_calls]
+    if not found and not _comparable(first) == _comparable(second) == _comparable(third):
         found.append(
             "It is impure: the same input gives different computations, so it depends on hidden Python state, the "
             "clock, or NumPy randomness. Keep all that changes in the state, and draw from the key that it is given."
@@ -60,10 +69,10 @@ def impurities(owner: Any, noun: str, use: Callable[..., Any], *inputs: Any) -> 
     return list(dict.fromkeys(found))
 
 
-def _program(closed: Any) -> tuple[str, list[bytes]]:
+def _comparable(closed: ClosedJaxpr) -> tuple[str, list[bytes]]:
     """A traced computation and its constants, in a form that can be compared."""
 
-    def constants(jaxpr: Any) -> Iterator[Any]:
+    def constants(jaxpr: Jaxpr) -> Iterator[Any]:
         for atom in itertools.chain(jaxpr.outvars, *(equation.invars for equation in jaxpr.eqns)):
             if isinstance(atom, Literal):
                 yield atom.val
@@ -73,11 +82,11 @@ def _program(closed: Any) -> tuple[str, list[bytes]]:
 
     values = [*closed.consts, *constants(closed.jaxpr)]
     plain = [jax.random.key_data(one) if "key" in str(getattr(one, "dtype", "")) else one for one in values]
-    return re.sub(r"0x[0-9a-f]+", "", str(closed.jaxpr)), [np.asarray(one).tobytes() for one in plain]
+    return without_addresses(str(closed.jaxpr)), [np.asarray(one).tobytes() for one in plain]
 
 
 @contextlib.contextmanager
-def _noting_changes(found: list[str], method: str, inputs: dict[str, Any]) -> Iterator[None]:
+def _noting_changes(found: list[str], method: str, inputs: dict[str, object]) -> Iterator[None]:
     """Note each of `inputs` that is changed in place."""
     before = {name: _contents(value) for name, value in inputs.items()}
     yield
@@ -86,30 +95,49 @@ def _noting_changes(found: list[str], method: str, inputs: dict[str, Any]) -> It
             found.append(f"It is impure: {method} mutates {name} in place. Build and return new values instead.")
 
 
-def _contents(value: Any) -> list[Any]:
+def _contents(value: object) -> list[object]:
     """A pytree's leaves, and any attributes of its own besides."""
     cached = [name for name, _ in inspect.getmembers(type(value), lambda it: isinstance(it, functools.cached_property))]
-    return jax.tree.leaves(
-        [value, {name: it for name, it in getattr(value, "__dict__", {}).items() if name not in cached}]
-    )
+    attributes = {name: it for name, it in getattr(value, "__dict__", {}).items() if name not in cached}
+    return jax.tree.leaves([value, attributes])
 
 
-def _bad_calls(owner: Any) -> Iterator[str]:
-    """What the traced methods, and the functions of their module that they name, call that cannot be pure."""
-    methods = ("init", "step", "start", "round", "react", "advance", "expected", "sample", "probabilities")
-    waiting, read = [getattr(type(owner), name, None) for name in methods], set()
-    while waiting:
-        function = waiting.pop()
-        if inspect.isfunction(function) and function.__module__ == type(owner).__module__ and function not in read:
-            read.add(function)
-            waiting += _named_by(function).values()
-            steps = [step for step in dis.get_instructions(function) if step.opname != "PUSH_NULL"]
-            for source, name, call in zip(steps, steps[1:], steps[2:], strict=False):
-                if "CALL" in call.opname and call.arg == 0 and "FAST" not in source.opname:
-                    yield from [_IMPURE_CALLS[name.argval]] if str(name.argval) in _IMPURE_CALLS else []
+@contextlib.contextmanager
+def _watching_calls(module: str) -> Iterator[list[str]]:
+    """Yields a list that describes each call of a clock or an unseeded generator made by the code of `module`."""
+    found: list[str] = []
+
+    def on_event(frame: FrameType, event: str, builtin: object) -> None:
+        caller = frame if event == "c_call" else frame.f_back  # A built-in function has no frame of its own.
+        if caller is None or caller.f_globals.get("__name__") != module:
+            return
+        if event == "c_call" and builtin in _CLOCKS:
+            found.append("it reads the time")
+        elif event == "call" and _seeds_from_system(frame, caller):
+            found.append("it draws NumPy or Python random numbers")
+
+    if sys.getprofile() is not None:  # A running profiler could not be restored.
+        yield found
+        return
+    sys.setprofile(on_event)
+    try:
+        yield found
+    finally:
+        sys.setprofile(None)
 
 
-def _python_state(owner: Any) -> dict[str, Any]:
+def _seeds_from_system(callee: FrameType, caller: FrameType) -> bool:
+    """Whether this call makes a generator that has no seed."""
+    if callee.f_code is random.Random.__init__.__code__:
+        return callee.f_locals["x"] is None
+    if callee.f_code is not random.SystemRandom.getrandbits.__code__:  # where NumPy's compiled code gets its entropy
+        return False
+    if "RandomState" in caller.f_code.co_names:  # It asks for entropy even if it has a seed.
+        return "RandomState()" in linecache.getline(caller.f_code.co_filename, caller.f_lineno)
+    return "default_rng" in caller.f_code.co_names
+
+
+def _python_state(owner: object) -> dict[str, object]:
     """Summaries of the global generators, and of the values that the owner's classes hold or their methods name."""
     reachable = {f"the attribute {name!r}": value for name, value in getattr(owner, "__dict__", {}).items()}
     for cls in type(owner).__mro__[:-1]:
@@ -125,14 +153,15 @@ def _python_state(owner: Any) -> dict[str, Any]:
     }
 
 
-def _named_by(function: Callable[..., Any]) -> dict[str, Any]:
+def _named_by(function: Callable[..., object]) -> dict[str, object]:
+    """The global and enclosing variables that `function` uses."""
     with contextlib.suppress(ValueError):  # a closure's variable that is not yet set
         named = inspect.getclosurevars(function)
         return {**named.globals, **named.nonlocals}
     return {}
 
 
-def _summary(value: Any, depth: int = 3) -> Any:
+def _summary(value: object, depth: int = 3) -> object:
     """Something that changes when a plain Python value does."""
     if isinstance(value, int | float | str | np.generic | itertools.count):
         return repr(value)

@@ -7,8 +7,10 @@ from typing import Any
 import jax
 
 from sleepjax.errors import InputError
+from sleepjax.protocol.problem import Instance
 
-RUNS, _HORIZON = 8, 300
+RUNS = 8
+_HORIZON = 300
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -30,8 +32,10 @@ class Report:
         return not self.problems
 
     def __repr__(self) -> str:
-        lines = [f"{self.label} {'passes' if self else 'fails'} {self.check}.", *(f"- {it}" for it in self.problems)]
-        lines += [f"Checked on {name}." for name in self.checked] + [f"Not run on {why}" for why in self.refused]
+        lines = [f"{self.label} {'passes' if self else 'fails'} {self.check}."]
+        lines += [f"- {problem}" for problem in self.problems]
+        lines += [f"Checked on {name}." for name in self.checked]
+        lines += [f"Not run on {why}" for why in self.refused]
         return "\n".join(lines)
 
     def raised(self, raises: bool) -> "Report":
@@ -40,12 +44,12 @@ class Report:
         return self
 
 
-def quickly(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function` compiled for runs of milliseconds, to which optimising would only add waiting."""
+def jit_unoptimised(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` compiled without optimisation, which would take longer than the runs. It returns NumPy arrays."""
     compiled = jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
     return lambda *arguments: jax.device_get(compiled(*arguments))
 
 
-def usual_horizon(instance: Any) -> int:
+def default_horizon(instance: Instance) -> int:
     """300 rounds, or as many as the instance can supply."""
     return min(_HORIZON, getattr(instance, "length", None) or _HORIZON)

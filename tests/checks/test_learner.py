@@ -1,4 +1,5 @@
 import dataclasses
+import datetime
 import functools
 import itertools
 import random
@@ -98,6 +99,9 @@ FAULTS = {
     "python": (noisy(lambda: random.random() > 2), "Python's global random"),
     "unseeded": (noisy(lambda: np.random.default_rng().random() > 2), "NumPy or Python random numbers"),
     "time": (noisy(lambda: time.time() < 0), "reads the time"),
+    "unseeded RandomState": (noisy(lambda: np.random.RandomState().rand() > 2), "NumPy or Python random numbers"),
+    "unseeded Random": (noisy(lambda: random.Random().random() > 2), "NumPy or Python random numbers"),
+    "date": (noisy(lambda: datetime.datetime.now().year < 0), "reads the time"),
     "hidden": (noisy(itertools.count().__next__), "different computations"),
     "callback": (draws_on_host, "same keys give different actions"),
     "shape": (with_total(lambda total, obs: jnp.append(total, 0)), r"\['total'\] changes shape"),
@@ -153,6 +157,18 @@ def test_a_nan_that_is_masked_or_tested_for_is_no_fault():
         return state, jnp.where(obs.awake, score, -1).argmax()
 
     assert sj.check_learner(changed(step), ENV)
+
+
+def test_generators_with_a_seed_are_no_fault():
+    def draw():
+        return np.random.default_rng(0).random() + np.random.RandomState(0).rand() + random.Random(0).random()
+
+    assert sj.check_learner(changed(noisy(draw)), ENV)
+
+
+def test_a_clock_is_found_in_code_that_has_no_source_file():
+    draw = eval("lambda: int(time.time()) < 0")
+    assert "reads the time" in str(sj.check_learner(changed(noisy(draw)), ENV, raises=False))
 
 
 def test_default_environments_find_what_a_bandit_hides():
