@@ -1,5 +1,5 @@
 """The command line. Only a command that runs imports JAX or NumPy, so that help comes at once."""
 
-from sleepjax.cli.app import main
+from sleepjax.cli.commands import main
 
 __all__ = ["main"]

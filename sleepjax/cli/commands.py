@@ -1,34 +1,58 @@
-"""The commands. Their docstrings are their help, and each imports what it needs only when it runs."""
+"""The commands, and `main`, which ends every failure with one message and an exit code.
 
+A command's docstring is its help. Each imports what it needs only when it runs.
+"""
+
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
-from cyclopts import Parameter
+from cyclopts import App, CycloptsError, Parameter
 
 import sleepjax as sj
-from sleepjax.cli.flags import Drawing, Loading, Output, Several, Whole
-from sleepjax.cli.messages import naming_flags, say
+from sleepjax.cli.flags import Drawing, Loading, Output, Several, Switch, Whole
+from sleepjax.cli.messages import describe_failure, naming_flags, note, say
 
 if TYPE_CHECKING:
     from sleepjax.experiments.experiment import Experiment
 
+Number = TypeVar("Number", int, float)
+
 LEARNERS = ("UCB-ABS", "UCB-GT", "UCB-NT", "UCB", "FS", "KL-ABS")
 COSTS = (0.05, 0.2, 0.5)
-Switch = Annotated[bool, Parameter(show_default=False)]
+FAILED = 1
+MISUSED = 2
+INTERRUPTED = 130
+BROKEN_PIPE = 141  # 128 + SIGPIPE, which Windows lacks
+TERMINATED = 128 + signal.SIGTERM
+
+app = App(
+    name="sleepjax",
+    help="Simulate bandits with sleeping experts, feedback graphs and abstention.",
+    version=sj.__version__,
+    help_format="plaintext",
+    default_parameter=Parameter(negative=()),
+)
 
 
+@app.command(sort_key=0)
 def demo(*, output: Output | None = None) -> None:
     """Run the abstention experiment of Cortes et al. 2019 on bundled data."""
-    from sleepjax.cli.running import carry_out
+    from sleepjax.cli.running import run_and_report
 
     digits = sj.load_dataset("digits", quiet=True)
     data = sj.Dataset(digits.features, digits.labels >= 5, name="Handwritten digits: 5 to 9 against 0 to 4")
     say(f"{data.name}, on {len(data):,} images. Experts: 100 random hyperplanes x 21 rings.")
     env = sj.Abstention(data, sj.over("cost", COSTS), sj.experts.Hyperplanes(100, rings=21))
     experiment = _abstention(_learners(LEARNERS), data.name, env=env, horizon=10_000, draws=5, seeds=5)
-    carry_out(experiment, "demo", output or Output())
+    run_and_report(experiment, "demo", output or Output())
 
 
+@app.command(sort_key=1)
 def abstain(
     data: str,
     /,
@@ -72,13 +96,14 @@ def abstain(
         rings: With --paper, the number of abstention functions; 21 by default.
     """
     from sleepjax.cli import deferring
-    from sleepjax.cli.running import carry_out
+    from sleepjax.cli.running import run_and_report
 
     unused = {"train": train, "scale": scale} if paper else {"hyperplanes": hyperplanes, "rings": rings}
     if given := [name for name, value in unused.items() if value is not None]:
         raise sj.InputError(f"--{given[0]} has no meaning {'with' if paper else 'without'} --paper.")
     learners = _learners(learner or (LEARNERS if paper else ("KL-ABS",)))
-    loading, costs = loading or Loading(), sj.over("cost", dict.fromkeys(cost).keys())
+    loading = loading or Loading()
+    costs = sj.over("cost", dict.fromkeys(cost).keys())
     with naming_flags([*vars(loading), "replay"]):
         loaded = sj.load_dataset(data, **loading.given())
         if paper:
@@ -87,9 +112,10 @@ def abstain(
         else:
             arguments = deferring.arguments(loaded, costs, _or(train, 0.5), scale, replay, key, horizon)
         sizes = {"draws": _or(draws, 5 if paper else 1), "seeds": seeds, "key": key, "checkpoints": checkpoints}
-        carry_out(_abstention(learners, loaded.name, **arguments, **sizes), loaded.name, output or Output())
+        run_and_report(_abstention(learners, loaded.name, **arguments, **sizes), loaded.name, output or Output())
 
 
+@app.command(sort_key=2)
 def run(experiment: Path, /, *, output: Output | None = None) -> None:
     """Run the experiment in a TOML file.
 
@@ -98,11 +124,12 @@ def run(experiment: Path, /, *, output: Output | None = None) -> None:
     Args:
         experiment: The file. Its keys are the arguments of sleepjax.simulate.
     """
-    from sleepjax.cli.running import carry_out
+    from sleepjax.cli.running import run_and_report
 
-    carry_out(sj.load_experiment(experiment), experiment.stem, output or Output())
+    run_and_report(sj.load_experiment(experiment), experiment.stem, output or Output())
 
 
+@app.command(sort_key=3)
 def plot(
     result: Path,
     /,
@@ -126,14 +153,14 @@ def plot(
         sel: Keep only some values of an axis, as in cost=0.1,0.2 or learner=UCB.
         overwrite: Replace a different file of that name.
     """
-    from sleepjax.cli.reporting import report
-    from sleepjax.cli.views import select
+    from sleepjax.cli.reporting import report, select
 
     loaded = select(sj.load(result), sel)
     say(f"{result}: simulated on {loaded.attrs.get('device', 'an unknown device')}.")
     report(loaded, result, (drawing or Drawing()).given(), overwrite, figure=out)
 
 
+@app.command(sort_key=4)
 def merge(results: list[Path], /, *, out: Path, overwrite: Switch = False) -> None:
     """Join the shards of an experiment, or add seeds, draws or learners to its result.
 
@@ -154,6 +181,7 @@ def merge(results: list[Path], /, *, out: Path, overwrite: Switch = False) -> No
     report(whole, out, {}, overwrite, is_new=True)
 
 
+@app.command(sort_key=5)
 def reproduce(
     *figures: str,
     data: Path | None = None,
@@ -177,30 +205,107 @@ def reproduce(
         source: Only print the script that makes a figure, to copy and change.
         overwrite: Run again, and replace the files of the same names.
     """
-    from sleepjax.cli.listing import chosen_figures, print_figures, print_source
-
-    names = chosen_figures(figures)
+    names = _chosen_figures(figures)
     if source:
-        print_source(names)
+        _print_source(names)
     elif not names:
-        print_figures()
+        _print_figures()
     else:
-        from sleepjax.cli.reproducing import make_figures
+        from sleepjax.cli.running import make_figures
 
         make_figures(names, data, out.expanduser(), quick, overwrite)
 
 
-def _or(given: Any, default: Any) -> Any:
+def _or(given: Number | None, default: Number) -> Number:
     return default if given is None else given
 
 
-def _learners(names: tuple[str, ...]) -> list[Any]:
+def _learners(names: tuple[str, ...]) -> list[object]:
     from sleepjax.experiments.names import find_learner
 
     return [learner() for learner in dict.fromkeys(find_learner(name, Path()) for name in names)]
 
 
-def _abstention(learners: list[Any], title: str, **arguments: Any) -> "Experiment":
+def _abstention(learners: list[object], title: str, **arguments: object) -> "Experiment":
     from sleepjax.experiments.experiment import Experiment
 
     return Experiment({"learners": learners, **arguments}, {"title": title})
+
+
+def _chosen_figures(given: Sequence[str]) -> list[str]:
+    """The figures that the user named, once each, in any case and punctuation. "3" is figure3."""
+    from sleepjax.errors import check_choice
+    from sleepjax.experiments.names import normal_form
+    from sleepjax.experiments.papers import FIGURES
+
+    names: list[str] = []
+    for text in given:
+        name = f"figure{text}" if text.isdecimal() else normal_form(text)
+        check_choice("figure", name, [*FIGURES, "all"])
+        names += FIGURES if name == "all" else [name]
+    return list(dict.fromkeys(names))
+
+
+def _print_figures() -> None:
+    from sleepjax.experiments.papers import BY_PAPER, FIGURES
+
+    width = max(map(len, FIGURES))
+    for paper, figures in BY_PAPER.items():
+        print(paper)
+        for name, figure in figures.items():
+            print(f"  {name:{width}}  {figure.shows}")
+        print()
+    print("sleepjax reproduce NAME makes one, and sleepjax reproduce all makes every one.")
+    print("sleepjax reproduce NAME --source prints its script, to copy and change.")
+
+
+def _print_source(names: Sequence[str]) -> None:
+    from sleepjax.experiments.papers import FIGURES
+
+    scripts = {FIGURES[name].script() for name in names}
+    if len(scripts) != 1:
+        raise sj.InputError("--source prints one script. Name one figure, as in sleepjax reproduce figure3 --source.")
+    print(scripts.pop(), end="")
+
+
+def main(tokens: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit code. Without `tokens` it is the process's own, and sets the process up."""
+    if tokens is not None:
+        return _exit_code(tokens)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    code = _exit_code(sys.argv[1:])
+    if code in (INTERRUPTED, TERMINATED, BROKEN_PIPE):
+        os._exit(code)  # Python's own exit would wait for compiling threads, and complain of the pipe.
+    return code
+
+
+def _exit_code(tokens: Sequence[str]) -> int:
+    try:
+        command, bound, *_ = app.parse_args(tokens, print_error=False, exit_on_error=False)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            command(*bound.args, **bound.kwargs)
+        sys.stdout.flush()
+    except CycloptsError as error:
+        help_command = " ".join(["sleepjax", *(error.command_chain or ()), "--help"])
+        note(f"Error: {error} See {help_command}.")
+        return MISUSED
+    except BrokenPipeError:
+        return BROKEN_PIPE
+    except (KeyboardInterrupt, SystemExit) as stop:
+        if isinstance(stop, SystemExit) and stop.code != TERMINATED:
+            raise
+        note("\nInterrupted. Run the same command again to resume: it continues from the work saved so far.")
+        return INTERRUPTED if isinstance(stop, KeyboardInterrupt) else TERMINATED
+    except Exception as error:
+        if os.environ.get("SLEEPJAX_TRACEBACK"):
+            raise
+        note(f"Error: {describe_failure(error)}")
+        return FAILED
+    return 0
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    note(f"Warning: {message}")

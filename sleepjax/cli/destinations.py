@@ -24,10 +24,10 @@ PNG = (".png",)
 _UNDATED: dict[str, Any] = {"pdf": {"metadata": {"CreationDate": None}}, "svg": {"metadata": {"Date": None}}}
 
 
-def result_names(first: Path, kinds: Sequence[str]) -> Iterator[Path]:
-    """`first`, then name-2, name-3 and so on, less those at which a new result would stand beside another's figure."""
+def result_names(first: Path, suffixes: Sequence[str]) -> Iterator[Path]:
+    """`first`, then name-2, name-3 and so on, skipping a free name that a stray figure already has."""
     later = (first.with_stem(f"{first.stem}-{number}") for number in itertools.count(2))
-    return (path for path in itertools.chain([first], later) if path.exists() or not _figures_of(path, kinds))
+    return (path for path in itertools.chain([first], later) if path.exists() or not _figures_of(path, suffixes))
 
 
 def figure_names(result: Path, kind: str) -> Iterator[Path]:
@@ -37,21 +37,21 @@ def figure_names(result: Path, kind: str) -> Iterator[Path]:
         yield result.with_name(f"{result.name}.{number}{kind}")
 
 
-def _figures_of(result: Path, kinds: Sequence[str]) -> list[Path]:
-    later = [path for kind in kinds for path in result.parent.glob(f"{glob.escape(result.name)}.*{kind}")]
-    found = [*map(result.with_suffix, kinds), *(path for path in later if Path(path.stem).suffix[1:].isdecimal())]
+def _figures_of(result: Path, suffixes: Sequence[str]) -> list[Path]:
+    later = [path for kind in suffixes for path in result.parent.glob(f"{glob.escape(result.name)}.*{kind}")]
+    found = [*map(result.with_suffix, suffixes), *(path for path in later if Path(path.stem).suffix[1:].isdecimal())]
     return [path for path in found if path.is_file()]
 
 
 def check_no_stray_figure(result: Path) -> None:
     """Refuse to put a new result beside a figure that would pass for its own."""
-    for figure in () if result.exists() else _figures_of(result, PNG):
-        raise InputError(f"{figure} does not show this result. Choose another name with --out, or pass --overwrite.")
+    if not result.exists() and (strays := _figures_of(result, PNG)):
+        raise InputError(f"{strays[0]} does not show this result. Choose another name with --out, or pass --overwrite.")
 
 
-def remove_figures(result: Path, kinds: Sequence[str]) -> None:
+def remove_figures(result: Path, suffixes: Sequence[str]) -> None:
     """Delete the figures of a result that has been overwritten."""
-    for figure in _figures_of(result, kinds):
+    for figure in _figures_of(result, suffixes):
         figure.unlink()
 
 
@@ -80,7 +80,8 @@ def save_result(result: xr.Dataset, path: Path, overwrite: bool) -> None:
 def save_figure(figure: Figure, names: Iterator[Path], overwrite: bool) -> Path:
     """Write `figure` at the first of `names` that is free or holds this very figure."""
     path = next(names)
-    image, kind = io.BytesIO(), path.suffix[1:].lower()
+    image = io.BytesIO()
+    kind = path.suffix[1:].lower()
     with matplotlib.rc_context(TRUETYPE | {"svg.hashsalt": "sleepjax"}):
         figure.savefig(image, format=kind, dpi=SAVE_DPI, **_UNDATED.get(kind, {}))
     for name in map(check_destination, itertools.chain([path], names)):

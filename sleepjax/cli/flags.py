@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter, Token
 
 
-def _whole_number(_: Any, tokens: Sequence[Token]) -> int:
+def _whole_number(_: type, tokens: Sequence[Token]) -> int:
     """Takes 1e5 too, but never rounds."""
     text = tokens[0].value
     try:
@@ -19,12 +19,13 @@ def _whole_number(_: Any, tokens: Sequence[Token]) -> int:
         return int(float(text))
 
 
-def _separator(_: Any, tokens: Sequence[Token]) -> str:
+def _separator(_: type, tokens: Sequence[Token]) -> str:
     return {"\\t": "\t", "tab": "\t", "space": " "}.get(tokens[0].value, tokens[0].value)
 
 
 Whole = Parameter(converter=_whole_number)
 Several = Parameter(consume_multiple=True)
+Switch = Annotated[bool, Parameter(show_default=False)]
 
 
 class Flags:
@@ -48,9 +49,9 @@ class Output:
     """
 
     out: Path | None = None
-    overwrite: Annotated[bool, Parameter(show_default=False)] = False
+    overwrite: Switch = False
     shard: str | None = None
-    estimate: Annotated[bool, Parameter(show_default=False)] = False
+    estimate: Switch = False
 
 
 @Parameter(name="*", group="Reading the data")

@@ -1,5 +1,6 @@
-"""Errors in the command line's own terms."""
+"""Writing to the terminal. Errors advise Python's keywords, so they are reworded here to advise flags."""
 
+import ast
 import contextlib
 import re
 import shlex
@@ -17,7 +18,8 @@ _PHRASES = {
     r"another name for out\b": "another name with --out",
     r"result\.sel\((\w+)=\[\.\.\.\]\)": r"--sel \1=A,B",
 }
-_VALUE = r"""\[?(?P<value>'[^']*'|"[^"]*"|True|False|\d+)\]?"""
+_ITEM = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|True|False|-?\d+)"""  # a Python literal
+_VALUE = rf"{_ITEM}|\[{_ITEM}(?:, ?{_ITEM})*\]"
 
 
 def note(text: str) -> None:
@@ -35,22 +37,27 @@ def say(text: str) -> None:
 def with_flags(message: str, keywords: Iterable[str] = ()) -> str:
     """`message` with Python's `keywords` written as flags.
 
-    >>> with_flags("Pass header=False, drop=['user id'] or skip=.", ["header", "drop", "skip"])
-    "Pass --no-header, --drop 'user id' or --skip."
+    >>> with_flags("Pass header=False, drop=['user id', 'age'] or skip=.", ["header", "drop", "skip"])
+    "Pass --no-header, --drop 'user id' age or --skip."
     """
-
-    def flag(match: re.Match[str]) -> str:
-        name, value = match["name"].replace("_", "-"), match["value"]
-        if value == "False":
-            return f"--no-{name}"
-        if value in (None, "True"):
-            return f"--{name}"
-        return f"--{name} {shlex.quote(value if value.isdecimal() else value[1:-1])}"
-
     for phrase, replacement in _PHRASES.items():
         message = re.sub(phrase, replacement, message)
     names = "|".join(keywords)
-    return re.sub(rf"(?<!\S)(?P<name>{names})=(?:{_VALUE})?(?=[.,;:)]?(?:\s|$))", flag, message) if names else message
+    if not names:
+        return message
+    return re.sub(rf"(?<!\S)(?P<name>{names})=(?P<value>{_VALUE})?(?=[.,;:)]?(?:\s|$))", _as_flag, message)
+
+
+def _as_flag(match: re.Match[str]) -> str:
+    name = match["name"].replace("_", "-")
+    try:
+        value = ast.literal_eval(match["value"] or "True")
+    except SyntaxError:  # A user's text, which only looks like a literal.
+        return match[0]
+    if isinstance(value, bool):
+        return f"--{name}" if value else f"--no-{name}"
+    values = value if isinstance(value, list) else [value]
+    return shlex.join([f"--{name}", *map(str, values)])
 
 
 @contextlib.contextmanager
@@ -67,7 +74,8 @@ def describe_failure(error: Exception) -> str:
     if isinstance(error, sleepjax.InputError):
         return with_flags(str(error))
     if isinstance(error, OSError):
-        return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}"
+        reason = error.strerror or str(error)
+        return f"{reason}: {error.filename}" if error.filename else reason
     if isinstance(error, MemoryError):
         return "Out of memory. Use fewer runs, checkpoints or rows."
     libraries = (str(Path(sleepjax.__file__).parent), "<", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))

@@ -1,76 +1,88 @@
-"""From parsed TOML to objects. A table is a call (`type`), an axis (`over`), a name (`use`) or a `file`."""
+"""Building objects from parsed TOML.
+
+A table is a call (`type`), an axis (`over`), a name from `[let]` (`use`) or a `file`. A call whose arguments hold axes
+is made at each of their points, unless it builds settings, which keep their axes for `simulate` to expand.
+"""
 
 import contextlib
 import dataclasses
 import difflib
 import functools
 import inspect
+import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import sleepjax as sj
-from sleepjax.errors import InputError, unknown_name
-from sleepjax.experiments.calls import at_each_point, call, check_keys, parameters_of, plain_labels
+from sleepjax.engine.sweeps.grid import MAX_POINTS
+from sleepjax.errors import InputError, check_count, nearest_name, unknown_name
 from sleepjax.experiments.names import TOP_NAMES, find_learner, find_public, member
 from sleepjax.io.tables.cells import is_number
-from sleepjax.protocol.axes import Axis, find_axes
+from sleepjax.protocol.axes import Axis, Settings, find_axes, substitute
+
+Table = dict[str, Any]  # as tomllib parses it
 
 FORMS = ("type", "over", "use", "file")
 # Keys whose values are objects, where a text is short for a type or a file; and the subpackage that is searched first.
-HOMES = {"env": "instances", "graph": "graphs", "experts": "experts", "losses": "", "awake": "", "learners": ""}
+OBJECT_KEYS = {"env": "instances", "graph": "graphs", "experts": "experts", "losses": "", "awake": "", "learners": ""}
 
 
-class PlacedError(InputError):
+class LocatedError(InputError):
     """An error that already says where in the file it is."""
 
 
 @contextlib.contextmanager
-def at(place: str) -> Iterator[None]:
+def located_at(place: str) -> Iterator[None]:
     """Put `place` before the message of an error in the input."""
     try:
         yield
-    except PlacedError:
+    except LocatedError:
         raise
     except (InputError, OSError) as error:
         message = re.sub(
             r'sj\.over\(("\w+"), \[\.\.\.\]\)', r"{ over = \1, values = [...] }, which is sj.over in TOML", str(error)
         )
-        raise PlacedError(f"{place}: {message}") from error
+        raise LocatedError(f"{place}: {message}") from error
 
 
 class Builder:
     """Builds the values of one document, with the document's folder as the working folder.
 
     Each method takes a value as parsed, its `place` for messages, and the `key` that it is given for.
+
+    Attributes:
+        declared: the values of each axis in `[axes]`.
+        inline: for each axis that is given with its values elsewhere, the values at each such place.
+        named: the built values of `[let]`.
     """
 
     def __init__(self, document: Mapping[str, Any], folder: Path) -> None:
         self.document, self.folder = document, folder
         self.declared: dict[str, Any] = document.get("axes", {})
-        self.inline: dict[str, list[Any]] = defaultdict(list)
+        self.inline: dict[str, list[object]] = defaultdict(list)
         self.used_axes: set[str] = set()
         self.named: dict[str, Any] = {}
         self._collect_axes(document)
         for name, value in document.get("let", {}).items():
             self.named[name] = self.build(value, f"let.{name}", name)
 
-    def build(self, value: Any, place: str, key: str) -> Any:
-        with at(place):
+    def build(self, value: object, place: str, key: str) -> Any:
+        with located_at(place):
             if isinstance(value, list):
                 if all(isinstance(one, int | float) for one in value):
                     return value
                 return [self.build(one, f"{place}[{index}]", key) for index, one in enumerate(value)]
-            value = self._spelt_out(value, key) if isinstance(value, str) else value
+            value = self._expand_shorthand(value, key) if isinstance(value, str) else value
             return self._table(value, place, key) if isinstance(value, dict) else value
 
-    def _spelt_out(self, text: str, key: str) -> Any:
+    def _expand_shorthand(self, text: str, key: str) -> str | Table | None:
         """The table that a text is short for."""
         if key == "data":
             return {"file": text}
-        if key not in HOMES:
+        if key not in OBJECT_KEYS:
             return text
         if text.lower() == "none":
             return None
@@ -79,15 +91,15 @@ class Builder:
         is_type = ":" in text[2:] or text.partition(".")[0] in (text, *TOP_NAMES) or key in ("env", "learners")
         return {"type": text} if is_type and not Path(text).is_file() else {"file": text}
 
-    def _table(self, table: dict[str, Any], place: str, key: str) -> Any:
+    def _table(self, table: Table, place: str, key: str) -> Any:
         rest = {name: value for name, value in table.items() if name != "type"}
         if "type" in table:
             return self._call(self._find(_text(table, "type"), key), rest, place, key)
         if "over" in table:
-            _only(table, "over", "values")
+            _check_only_keys(table, "over", "values")
             return self._axis(_text(table, "over"), table.get("values"), place, key)
         if "use" in table:
-            _only(table, "use")
+            _check_only_keys(table, "use")
             return self._use(_text(table, "use"), key)
         if "file" in table:
             return self._file(table, place, key)
@@ -98,7 +110,7 @@ class Builder:
         for name in table:
             if difflib.get_close_matches(name.lower(), FORMS, cutoff=0.7):
                 raise unknown_name("key", name, FORMS)
-        if key in (*HOMES, "data") or "values" in table:
+        if key in (*OBJECT_KEYS, "data") or "values" in table:
             raise InputError(f"This table needs one of the keys {', '.join(FORMS)}, to say what it is.")
         return {name: self.build(value, f"{place}.{name}", "") for name, value in table.items()}
 
@@ -108,7 +120,7 @@ class Builder:
             return at_each_point(lambda value: functools.reduce(member, attributes, value), self.named[first])
         if key == "learners":
             return find_learner(name, self.folder)
-        return find_public(name, self.folder, HOMES.get(key, ""))
+        return find_public(name, self.folder, OBJECT_KEYS.get(key, ""))
 
     def _use(self, name: str, key: str) -> Any:
         if name in self.named:
@@ -120,23 +132,26 @@ class Builder:
             raise unknown_name("name in [let]", first, self.named)
         return self._find(name, key)
 
-    def _call(self, function: Any, table: dict[str, Any], place: str, key: str) -> Any:
-        example = function
-        while isinstance(example, Axis):
-            example = example.values[0]
-        implied = self._implied(example, table) if key == "env" and inspect.isroutine(example) else {}
+    def _call(self, function: Any, table: Table, place: str, key: str) -> Any:
+        example = first_value(function)
+        implied = self._implied_arguments(example, table) if key == "env" and inspect.isroutine(example) else {}
         for name in table.keys() & parameters_of(sj.simulate).keys() - {"learners", "env"}:
             if callable(example) and name not in parameters_of(example):
                 raise InputError(f"The key {name!r} belongs at the top level: move it above the first [table] line.")
         check_keys(example, [*table, *implied], ["type", "label"] if key == "learners" else ["type"])
         # These losses are numbers or columns, and a learner's settings are its own, whatever they are called.
-        plain = table if key == "learners" else ["losses"] * (example in (sj.Table, sj.Contextual))
-        given = {name: self.build(one, f"{place}.{name}", "" if name in plain else name) for name, one in table.items()}
+        literal_keys = set(table) if key == "learners" else set()
+        if example in (sj.Table, sj.Contextual):
+            literal_keys.add("losses")
+        given = {
+            name: self.build(one, f"{place}.{name}", "" if name in literal_keys else name)
+            for name, one in table.items()
+        }
         if example is sj.Table and isinstance(table["losses"], str):
             given["losses"] = self._file({"file": table["losses"]}, place, "")
         return call(function, implied | given)
 
-    def _implied(self, function: Any, table: dict[str, Any]) -> dict[str, Any]:
+    def _implied_arguments(self, function: Callable[..., object], table: Table) -> dict[str, object]:
         """As in `simulate`, a function that makes the environment gets the horizon and the axes that it names."""
         implied = {}
         for name, parameter in parameters_of(function).items():
@@ -150,17 +165,20 @@ class Builder:
                 implied[name] = parameter.default
         return implied
 
-    def _file(self, table: dict[str, Any], place: str, key: str) -> Any:
-        is_data = key in ("data", "like")
-        loader: Any = sj.load_dataset if is_data else sj.graphs.load if key == "graph" else sj.load_losses
+    def _file(self, table: Table, place: str, key: str) -> Any:
+        loader: Callable[..., object] = sj.load_losses
+        if key in ("data", "like"):
+            loader = sj.load_dataset
+        elif key == "graph":
+            loader = sj.graphs.load
         options = {
-            name: self.build(value, f"{place}.{name}", "like" * (name == "like")) for name, value in table.items()
+            name: self.build(value, f"{place}.{name}", name if name == "like" else "") for name, value in table.items()
         }
         options[next(iter(parameters_of(loader)))] = options.pop("file")
         loaded = call(loader, options)
         return sj.Table(loaded) if key == "losses" else loaded
 
-    def _axis(self, name: str, values: Any, place: str, key: str) -> Axis:
+    def _axis(self, name: str, values: object, place: str, key: str) -> Axis:
         values = self._values_of(name) if values is None else values
         if not isinstance(values, list | dict):
             raise InputError(f"The values of the axis {name!r} must be a list, or a table from labels to values.")
@@ -169,9 +187,9 @@ class Builder:
                 name, {one: self.build(value, f"{place}.values.{one}", key) for one, value in values.items()}
             )
         axis = sj.over(name, self.build(values, f"{place}.values", key))
-        return dataclasses.replace(axis, labels=plain_labels(values)) if key in (*HOMES, "data") else axis
+        return dataclasses.replace(axis, labels=plain_labels(values)) if key in (*OBJECT_KEYS, "data") else axis
 
-    def _values_of(self, name: str) -> Any:
+    def _values_of(self, name: str) -> object:
         """The values of an axis that is given by its name alone."""
         if name in self.declared:
             self.used_axes.add(name)
@@ -182,20 +200,107 @@ class Builder:
             raise InputError(f"The axis {name!r} has different values in different places. Give its values here.")
         return self.inline[name][0]
 
-    def _collect_axes(self, value: Any) -> None:
+    def _collect_axes(self, value: object) -> None:
         if isinstance(value, dict) and isinstance(value.get("over"), str) and "values" in value:
             self.inline[value["over"]].append(value["values"])
-        for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-            self._collect_axes(part)
+        if isinstance(value, dict | list):
+            for part in value.values() if isinstance(value, dict) else value:
+                self._collect_axes(part)
 
 
-def _text(table: dict[str, Any], key: str) -> str:
+def _text(table: Table, key: str) -> str:
     if not isinstance(table[key], str):
         raise InputError(f"{key} must be a name in quotes, not {table[key]!r:.60}.")
     return table[key]
 
 
-def _only(table: dict[str, Any], *keys: str) -> None:
+def _check_only_keys(table: Table, *keys: str) -> None:
     for key in table:
         if key not in keys:
             raise unknown_name("key", key, keys)
+
+
+def parameters_of(function: Callable[..., object]) -> dict[str, inspect.Parameter]:
+    """The parameters that can be given by name."""
+    named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    return {name: one for name, one in inspect.signature(function).parameters.items() if one.kind in named}
+
+
+def check_keys(function: object, keys: Iterable[str], others: Iterable[str] = ()) -> None:
+    """Refuse keys that `function` does not take, and the lack of one that it needs. `others` are valid keys too."""
+    if not callable(function):
+        raise InputError(f"{function!r:.60} is not a class or a function. To pass it as it is, write use, not type.")
+    keys = list(keys)
+    parameters = parameters_of(function)
+    takes_any = any(one.kind is one.VAR_KEYWORD for one in inspect.signature(function).parameters.values())
+    known = [*parameters, *others]
+    for key in keys:
+        if key not in known and not takes_any:
+            raise unknown_name("key", key, known)
+    for name, parameter in parameters.items():
+        if parameter.default is parameter.empty and name not in keys:
+            for key in keys:  # If `function` takes any key, an unknown one may be this one misspelt.
+                if key not in known and nearest_name(key, known) == name:
+                    raise unknown_name("key", key, known)
+            raise InputError(f"The key {name!r} is missing.")
+
+
+def call(function: Any, arguments: Mapping[str, Any]) -> Any:
+    """`function(**arguments)`. Settings keep their axes; anything else is called at each point and becomes an axis."""
+    if dataclasses.is_dataclass(function):
+        static = {field.name for field in dataclasses.fields(function) if field.metadata.get("static")}
+        arguments = {name: _hashable(value) if name in static else value for name, value in arguments.items()}
+    if isinstance(function, type) and issubclass(function, Settings):
+        return function(**arguments)
+    whole = _swept_by_callee(function, arguments)
+    rest = {name: value for name, value in arguments.items() if name not in whole}
+    return at_each_point(lambda called, given: called(**given, **whole), function, rest)
+
+
+def at_each_point(function: Callable[..., object], *arguments: object) -> Any:
+    """`function` of `arguments`, or nested axes of its values at every point of their axes."""
+    axes: dict[str, Axis] = {}
+    for axis in find_axes(arguments):
+        if len(axes.setdefault(axis.name, axis).values) != len(axis.values):
+            raise InputError(f"Uses of the axis {axis.name!r} move together, so they need as many values each.")
+    points = math.prod(len(axis.values) for axis in axes.values())
+    check_count("The number of points in a sweep", points, high=MAX_POINTS)
+
+    def expand(point: dict[str, int], free: list[Axis]) -> object:
+        if not free:
+            return function(*substitute(arguments, point))
+        axis = free[0]
+        values = tuple(expand(point | {axis.name: index}, free[1:]) for index in range(len(axis.values)))
+        return Axis(axis.name, values, axis.labels or plain_labels(axis.values))
+
+    return expand({}, list(axes.values()))
+
+
+def first_value(value: Any) -> Any:
+    """`value`, or if it is an axis, its value at the first point."""
+    while isinstance(value, Axis):
+        value = value.values[0]
+    return value
+
+
+def plain_labels(values: Iterable[object]) -> tuple[object, ...] | None:
+    """`values`, if they are distinct numbers or texts, which can name whatever is made from them."""
+    values = tuple(values)
+    is_plain = all(isinstance(value, str | int | float) for value in values)
+    return values if is_plain and len(set(values)) == len(values) else None
+
+
+def _swept_by_callee(function: object, arguments: Mapping[str, object]) -> dict[str, Axis]:
+    """`experts.train` takes an axis of costs whole, and trains for all of them at once."""
+    cost = arguments.get("cost")
+    if not isinstance(cost, Axis) or function is not sj.experts.train:
+        return {}
+    others = [axis.name for axis in find_axes([value for value in arguments.values() if value is not cost])]
+    return {} if cost.name in others else {"cost": cost}
+
+
+def _hashable(value: object) -> object:
+    """`value` with tuples for its lists, as a static field needs."""
+    if isinstance(value, Axis):
+        return dataclasses.replace(value, values=tuple(map(_hashable, value.values)))
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value

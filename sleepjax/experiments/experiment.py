@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import sleepjax as sj
 from sleepjax.errors import InputError, check_choice
-from sleepjax.experiments.builder import FORMS, Builder, at
-from sleepjax.experiments.calls import check_keys, parameters_of
-from sleepjax.protocol.axes import Axis, substitute
+from sleepjax.experiments.builder import FORMS, Builder, Table, check_keys, first_value, located_at, parameters_of
+from sleepjax.protocol.axes import substitute
 from sleepjax.protocol.learner import label_of
 
 if TYPE_CHECKING:
@@ -39,11 +38,11 @@ class Experiment:
     plot: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     tune: Mapping[str, Any] | None = None
 
-    def run(self, **changes: Any) -> "xr.Dataset":
+    def run(self, **changes: object) -> "xr.Dataset":
         """The result of `simulate`, with `changes` in place of the experiment's own arguments."""
         return sj.simulate(**self.tuned(**changes).arguments)
 
-    def tuned(self, **changes: Any) -> "Experiment":
+    def tuned(self, **changes: object) -> "Experiment":
         """The experiment with `changes`, and any tuning done. The result's attribute `tuned` will give the choices."""
         arguments = {**self.arguments, **changes}
         if self.tune is not None:
@@ -52,7 +51,7 @@ class Experiment:
             arguments |= {"learners": best, "attrs": attrs}
         return Experiment(arguments, self.plot)
 
-    def estimate(self, **changes: Any) -> "Estimate":
+    def estimate(self, **changes: object) -> "Estimate":
         """The time, memory and disk that `run` would take. The time includes any tuning."""
         from sleepjax.engine.sweeps.grid import Grid, by_label
         from sleepjax.results.tuning import own_axes
@@ -63,12 +62,14 @@ class Experiment:
         tuning = {
             name: value for name, value in self._tuning(arguments).items() if name not in ("variable", "best", "per")
         }
-        firsts, seconds = {}, 0.0
+        untuned = {}  # each learner at the first point of its grid
+        seconds = 0.0
         for label, learner in by_label(arguments["learners"]).items():
             own = own_axes(Grid({label: learner}, tuning["env"], tuning["horizon"], tuning.get("axes")))
-            firsts[label] = substitute(learner, dict.fromkeys(own, 0))
-            seconds += sj.estimate({label: learner}, **{"checkpoints": 1} | tuning).seconds if own else 0
-        last = sj.estimate(**arguments | {"learners": firsts})
+            untuned[label] = substitute(learner, dict.fromkeys(own, 0))
+            if own:
+                seconds += sj.estimate({label: learner}, **{"checkpoints": 1} | tuning).seconds
+        last = sj.estimate(**arguments | {"learners": untuned})
         return dataclasses.replace(last, seconds=last.seconds + seconds)
 
     def _tuning(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -116,8 +117,8 @@ def load_experiment(path: str | os.PathLike[str]) -> Experiment:
         raise InputError(f"{path}, at {error}") from None
 
 
-def _experiment(document: dict[str, Any], text: str, folder: Path) -> Experiment:
-    with at("the top level"):
+def _experiment(document: Table, text: str, folder: Path) -> Experiment:
+    with located_at("the top level"):
         check_keys(sj.simulate, document, _TABLES)
         for name in _TABLES:
             if not isinstance(document.get(name, {}), dict):
@@ -125,10 +126,10 @@ def _experiment(document: dict[str, Any], text: str, folder: Path) -> Experiment
         if not isinstance(document.get("out", ""), str):
             raise InputError('out must be the name of a file, such as "result.nc".')
         check_choice("overwrite", document.get("overwrite", False), (True, False))
-    with at("plot"):
+    with located_at("plot"):
         for name in document.get("plot", {}):
             check_choice("key", name, [one for one in parameters_of(sj.plot) if one not in ("result", "ax", "save")])
-    with at("tune"):
+    with located_at("tune"):
         for name in document.get("tune", {}):
             check_choice("key", name, [one for one in parameters_of(sj.tune) if one not in ("learners", "env", "axes")])
     builder = Builder(document, folder)
@@ -141,7 +142,7 @@ def _experiment(document: dict[str, Any], text: str, folder: Path) -> Experiment
         for table in ("plot", "tune")
     )
     for name in builder.declared.keys() - builder.used_axes:
-        with at(f"axes.{name}"):
+        with located_at(f"axes.{name}"):
             raise InputError(f'Nothing uses this axis. Write {{over = "{name}"}} in place of a setting.')
     if "out" in arguments:
         arguments["out"] = folder / Path(document["out"]).expanduser()
@@ -149,25 +150,24 @@ def _experiment(document: dict[str, Any], text: str, folder: Path) -> Experiment
     return Experiment(arguments, plot, tune if "tune" in document else None)
 
 
-def _learners(builder: Builder, given: Any) -> dict[str, Any]:
+def _learners(builder: Builder, given: object) -> dict[str, object]:
     """The learners by label, from one of them, a list, or a table whose keys are labels."""
-    entries: list[tuple[str, Any, Any]]
+    entries: list[tuple[str, object, object]]  # place, label and the learner as parsed
     if isinstance(given, dict) and not set(given) & set(FORMS):
         entries = [(f"learners.{label}", label, entry) for label, entry in given.items()]
     else:
         listed = given if isinstance(given, list) else [given]
         entries = [(f"learners[{index}]", None, entry) for index, entry in enumerate(listed)]
-    learners: dict[str, Any] = {}
+    learners: dict[str, object] = {}
     for place, label, entry in entries:
         if isinstance(entry, dict):
-            label, entry = entry.get("label", label), {key: value for key, value in entry.items() if key != "label"}
-        learner = example = builder.build(entry, place, "learners")
-        while isinstance(example, Axis):
-            example = example.values[0]
-        with at(place):
+            label = entry.get("label", label)
+            entry = {key: value for key, value in entry.items() if key != "label"}
+        learner = builder.build(entry, place, "learners")
+        with located_at(place):
             if label is None and isinstance(entry, dict) and "over" in entry:
                 raise InputError('A learner that changes along an axis needs a label = "...".')
-            label = label_of(example) if label is None else str(builder.build(label, f"{place}.label", ""))
+            label = label_of(first_value(learner)) if label is None else str(builder.build(label, f"{place}.label", ""))
             if label in learners:
                 raise InputError(f'Two learners are called {label!r}. Give one of them its own label = "...".')
         learners[label] = learner

@@ -17,10 +17,10 @@ from sleepjax.errors import InputError, unknown_name
 TOP_NAMES: list[str] = vars(sleepjax)["__all__"]
 
 
-def plain(name: str) -> str:
+def normal_form(name: str) -> str:
     """`name` without case or punctuation.
 
-    >>> plain("UCB-ABS"), plain("Exp3.G")
+    >>> normal_form("UCB-ABS"), normal_form("Exp3.G")
     ('ucbabs', 'exp3g')
     """
     return re.sub(r"[\W_]", "", name).casefold()
@@ -39,7 +39,7 @@ def find_learner(name: str, folder: Path) -> Any:
         return import_name(name, folder)
     learners = learner_classes()
     for label, learner in learners.items():
-        if plain(name) in (plain(label), plain(learner.__name__)):
+        if normal_form(name) in (normal_form(label), normal_form(learner.__name__)):
             return learner
     raise unknown_name("learner", name, learners)
 
@@ -61,7 +61,7 @@ def find_public(name: str, folder: Path, home: str = "") -> Any:
     if ":" in name:
         return import_name(name, folder)
     known = public_names()
-    fitting = [one for one in known if plain(name) in (plain(one), plain(_last(one)))]
+    fitting = [one for one in known if normal_form(name) in (normal_form(one), normal_form(_last(one)))]
     if not fitting:
         ordered = sorted(known, key=lambda one: not one.startswith(f"{home}."))
         raise unknown_name("type", name, ordered if "." in name else map(_last, ordered))
@@ -72,7 +72,7 @@ def find_public(name: str, folder: Path, home: str = "") -> Any:
     return functools.reduce(member, fitting[0].split("."), sleepjax)
 
 
-def member(owner: Any, name: str) -> Any:
+def member(owner: object, name: str) -> Any:
     """`owner`'s attribute `name`, or an error that points at the nearest one."""
     if not hasattr(owner, name):
         raise unknown_name("name", name, [one for one in dir(owner) if not one.startswith("_")])

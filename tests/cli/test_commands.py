@@ -5,7 +5,8 @@ import pytest
 import xarray as xr
 
 import sleepjax as sj
-from sleepjax.cli import views
+from sleepjax.cli import reporting
+from sleepjax.cli.messages import with_flags
 
 PNG = b"\x89PNG"
 SMALL = "--paper --horizon 1e2 --draws 1 --seeds 2 --checkpoints 4 --hyperplanes 3 --rings 2 --learner ucbabs"
@@ -143,6 +144,21 @@ def test_bad_input_gets_one_message(cli, line, code, words):
     assert names() == ["e.toml", "measured.csv"]
 
 
+@pytest.mark.parametrize(
+    ("value", "flag"),
+    [
+        (["a", "user id"], "--drop a 'user id'"),
+        ([0, 3], "--drop 0 3"),
+        (["a, b", "c]"], "--drop 'a, b' 'c]'"),
+        (["a\\b"], "--drop 'a\\b'"),
+        (-1, "--drop -1"),
+        (False, "--no-drop"),
+    ],
+)
+def test_advice_names_a_flag_with_all_its_values(value, flag):
+    assert with_flags(f"Pass drop={value!r}, or not.", ["drop"]) == f"Pass {flag}, or not."
+
+
 def test_an_error_in_own_code_names_its_line(cli):
     Path("faulty_module.py").write_text("def make():\n    return 1 / 0\n")
     edit('"UCB"', '"faulty_module:make"')
@@ -165,16 +181,16 @@ def made_up(**sizes):
     ],
 )
 def test_the_view_suits_the_sweep(sizes, panels, x):
-    figure = views.draw(made_up(**sizes), {})
+    figure = reporting.default_figure(made_up(**sizes), {})
     assert (len(figure.axes), figure.axes[-1].get_xlabel()) == (panels, x)
 
 
 def test_selection():
-    chosen = views.select(made_up(p=3), ["p=3,1.0", "learner=B, b", "learner=a1"])
+    chosen = reporting.select(made_up(p=3), ["p=3,1.0", "learner=B, b", "learner=a1"])
     assert (chosen.p.values.tolist(), chosen.learner.values.tolist()) == ([3, 1], ["B, b", "A-1"])
     for selection in ("p=4", "q=1", "p"):
         with pytest.raises(sj.InputError):
-            views.select(chosen, [selection])
+            reporting.select(chosen, [selection])
 
 
 def test_a_tuned_learner_is_added_to_a_result(cli):

@@ -38,6 +38,13 @@ def test_help_and_version_import_nothing_slow():
     assert start("--version").communicate()[0].strip() == sj.__version__
 
 
+@pytest.mark.parametrize("tokens", [(), ("switch", "--source")])
+def test_listing_the_figures_or_a_script_imports_no_jax(tokens):
+    out, imports = start("reproduce", *tokens, PYTHONPROFILEIMPORTTIME="1").communicate()
+    assert "OTCG" in out
+    assert "jax" not in {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+
+
 @pytest.mark.slow
 def test_a_second_run_finds_every_program_in_the_cache(disk_cache):
     entries = []

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import sleepjax as sj
-from sleepjax.experiments.papers import FIGURES, abstention
+from sleepjax.experiments.papers import FIGURES
+from sleepjax.experiments.papers.abstention import Abstention
 from sleepjax.io.datasets.catalogue import PAPER
 
 
@@ -54,14 +55,14 @@ def test_other_files_are_replaced_only_on_request(cli):
 
 @pytest.mark.slow
 def test_figures_share_a_sweep_for_each_data_set(cli, stand_ins, monkeypatch):
-    monkeypatch.setitem(abstention.PANELS, "figure3", {"dataset": ["higgs", "eye"], "cost": [0.5]})
-    monkeypatch.setitem(abstention.PANELS, "figure8", {"dataset": ["eye"], "cost": [0.05]})
+    monkeypatch.setitem(Abstention.PANELS, "figure3", {"dataset": ["higgs", "eye"], "cost": [0.5]})
+    monkeypatch.setitem(Abstention.PANELS, "figure8", {"dataset": ["eye"], "cost": [0.05]})
     out = cli("reproduce 3 figure8 --quick --data data").out
     assert out.count("abstention-eye-quick.nc") == 1
     assert sorted(files("figures/sweeps")) == ["abstention-eye-quick.nc", "abstention-higgs-quick.nc"]
     data = {name: sj.load_dataset(name, folder="data") for name in ("higgs", "eye")}
     saved = sj.load("figures/figure3-quick.nc")
-    assert saved.equals(sj.simulate(**abstention.sweep(data, quick=True)).sel(cost=[0.5]))
+    assert saved.equals(sj.simulate(**Abstention().sweep(data, quick=True)).sel(cost=[0.5]))
     assert list(json.loads(saved.attrs["settings_by_dataset"])) == ["higgs", "eye"]
 
     first = Path("figures/figure8-quick.nc").read_bytes()

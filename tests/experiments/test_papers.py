@@ -1,7 +1,10 @@
-"""Every script of the two papers, at its quick scale."""
+"""Every study of the two papers, at its quick scale."""
 
 import ast
+import builtins
 import functools
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,34 +15,44 @@ from sleepjax.io.datasets.catalogue import PAPER
 
 pytestmark = pytest.mark.slow
 WIDTH = 4  # the same for all, so that scripts share their compiled programs
-SCRIPTS = {figure.script: figure for figure in FIGURES.values()}
-ON_DATA = [name for name, figure in FIGURES.items() if hasattr(figure.load(), "PANELS")]
+STUDIES = {figure.study: figure for figure in FIGURES.values()}
+ON_DATA = [name for name, figure in FIGURES.items() if figure.needs_data]
 
 
 @functools.cache
 def simulated(name):
-    script = SCRIPTS[name].load()
-    if not hasattr(script, "PANELS"):
-        return sj.simulate(**script.sweep(quick=True), batch_size=WIDTH)
+    study = STUDIES[name].load()
+    if not STUDIES[name].needs_data:
+        return sj.simulate(**study.sweep(quick=True), batch_size=WIDTH)
     x = np.random.default_rng(0).normal(size=(100, 3))
-    result = sj.simulate(**script.sweep({"stand-in": sj.Dataset(x, x[:, 0] > x[:, 1])}, quick=True), batch_size=WIDTH)
-    return result.isel(dataset=[0] * len(script.DATA)).assign_coords(dataset=script.DATA)
+    result = sj.simulate(**study.sweep({"stand-in": sj.Dataset(x, x[:, 0] > x[:, 1])}, quick=True), batch_size=WIDTH)
+    return result.isel(dataset=[0] * len(study.DATASETS)).assign_coords(dataset=study.DATASETS)
 
 
 def measured(name):
-    return SCRIPTS[name].load().measure(simulated(name))
+    return STUDIES[name].load().measure(simulated(name))
 
 
-@pytest.mark.parametrize("name", SCRIPTS)
+@pytest.mark.parametrize("name", STUDIES)
 def test_scripts_use_only_public_names(name):
-    tree = ast.parse(SCRIPTS[name].source.read_text(encoding="utf-8"))
+    tree = ast.parse(STUDIES[name].script())
     imports = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
     assert [line for line in imports if "sleepjax" in line or "from ." in line] == ["import sleepjax as sj"]
 
 
-def test_every_script_is_listed():
-    folder = FIGURES["figure3"].source.parent
-    assert {path.stem for path in folder.glob("[!_]*.py")} == set(SCRIPTS)
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_script_defines_every_name_that_it_uses(name):
+    text, defined = STUDIES[name].script(), {}
+    exec(text, defined)
+    nodes = list(ast.walk(ast.parse(text)))
+    bound = {node.arg for node in nodes if isinstance(node, ast.arg)} | {"sys"}
+    bound |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    assert {node.id for node in nodes if isinstance(node, ast.Name)} <= {*defined, *bound, *dir(builtins)}
+
+
+def test_every_study_is_listed():
+    text = "".join(path.read_text(encoding="utf-8") for path in Path(abstention.__file__).parent.glob("*.py"))
+    assert sorted(re.findall(r"(?m)^# %% (\w+)$", text)) == sorted(STUDIES)
     assert set(abstention.DATA) == set(PAPER)
 
 
@@ -52,20 +65,20 @@ def test_each_claim_is_drawn(name):
 
 @pytest.mark.parametrize("name", ON_DATA)
 def test_each_panel_has_the_five_learners(name):
-    script = FIGURES[name].load()
-    shown = script.PANELS[name]
-    result = simulated(FIGURES[name].script).sel(shown)
-    figure = script.draw(result, name)
+    study = FIGURES[name].load()
+    shown = study.PANELS[name]
+    result = simulated(FIGURES[name].study).sel(shown)
+    figure = study.draw(result, name)
     assert len(figure.axes) == len(shown["dataset"]) * (1 if name == "costs" else len(shown["cost"]))
     assert {len(ax.lines) for ax in figure.axes} == {5}
     is_fraction = name in ("figure8", "figure9", "figure10")
     assert figure.axes[0].get_ylabel() == ("Fraction abstained" if is_fraction else "Loss per round")
-    assert script.measure(result, name).notna().all(axis=None)
+    assert study.measure(result, name).notna().all(axis=None)
 
 
 def test_regret_lies_under_theorem_1_and_falls_with_more_edges():
-    script, horizon = SCRIPTS["theorem1"].load(), 200_000  # At the quick scale, no play could exceed the bound.
-    table = script.measure(sj.simulate(**script.sweep(quick=True) | {"horizon": horizon}, batch_size=WIDTH))
+    study, horizon = STUDIES["theorem1"].load(), 200_000  # At the quick scale, no play could exceed the bound.
+    table = study.measure(sj.simulate(**study.sweep(quick=True) | {"horizon": horizon}, batch_size=WIDTH))
     assert (table.regret < table["Theorem 1 (measured)"]).all()
     assert (table["Theorem 1 (measured)"] < 0.2 * horizon).all()  # Uniform play loses 0.3 a round.
     assert table.regret.is_monotonic_decreasing
