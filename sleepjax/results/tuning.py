@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from jax.typing import ArrayLike
+from jax import Array
 
 from sleepjax.engine.arguments import check_record
 from sleepjax.engine.simulate import simulate
@@ -42,7 +42,7 @@ def tune(
     horizon: int | Axis,
     seeds: int | Sequence[int],
     draws: int | Sequence[int] = 1,
-    key: ArrayLike = 0,
+    key: int | Array = 0,
     variable: str = "regret",
     best: str | None = None,
     per: str | Sequence[str] | None = None,
@@ -119,7 +119,7 @@ def _direction(variable: str, record: Sequence[str | Metric], best: str | None) 
     raise InputError(f'Nothing says whether less or more {variable!r} is better. Give tune best="min" or best="max".')
 
 
-def _held_out_key(key: ArrayLike) -> int:
+def _held_out_key(key: int | Array) -> int:
     """A key that no count, split or fold of `key` leads to."""
     words = np.asarray(key_words(key)).tolist()
     return int(hash_of(f"sleepjax.tune {words}")[:16], 16)
