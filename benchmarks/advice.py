@@ -17,11 +17,10 @@ import numpy as np
 from scipy.special import expit
 
 import sleepjax as sj
-from sleepjax.cli.advising import Adviser
-from sleepjax.experts.advice import Advice, repeated_trial
-from sleepjax.experts.baselines import Baselines
-from sleepjax.experts.forecast import by_class
-from sleepjax.experts.loss import Loss
+from sleepjax.cli.deferring import Adviser
+from sleepjax.experts.baselines import Advice, Baselines
+from sleepjax.experts.classes import forecast_from_scores
+from sleepjax.experts.forecast import Loss
 
 KINDS = ["independent", "sorted by label", "sessions", "slow drift", "fast drift", "late break", "growing noise"]
 MISTAKES = {"equal": None, "one at 0.2": [[0, 0.2], [1, 0]]}
@@ -36,7 +35,7 @@ def scored_rows(rng, rows, models, sharpness):
 def rules_on(labels, scores, mistakes, ordered):
     data = sj.Dataset(np.zeros(len(labels)), labels)
     env = sj.Abstention(data, 0.0, sj.experts.FromScores(scores, quantiles=[0]), loss=mistakes)
-    return Baselines(env.table(), data, Loss.on(data, mistakes), ordered)
+    return Baselines(env.table(), ordered)
 
 
 def stated_and_true(rows, models, sharpness, mistakes, costs, repeats, run=None, population=400_000):
@@ -46,13 +45,14 @@ def stated_and_true(rows, models, sharpness, mistakes, costs, repeats, run=None,
     """
     rng = np.random.default_rng([rows, models, sharpness])
     chances, scores = scored_rows(rng, population, models, sharpness)
-    loss, matrix = Loss.on(sj.Dataset([0, 1], [0, 1]), mistakes), np.array(mistakes or 1 - np.eye(2))
-    truths = []
+    loss = Loss.on(sj.Dataset([0, 1], [0, 1]), mistakes)
+    matrix = np.array(mistakes or 1 - np.eye(2))
+    truths = []  # for each model, the population's sorted confidences, and the summed errors from each one upwards
     for score in scores:
-        forecast, confidence = loss.decide(by_class("", score, None))
+        forecast = loss.decide(forecast_from_scores("", score, None))
         expected = (1 - chances) * matrix[0, forecast.predicted] + chances * matrix[1, forecast.predicted]
-        order = np.argsort(confidence)
-        truths.append((confidence[order], np.append(np.cumsum(expected[order][::-1])[::-1], 0)))
+        order = np.argsort(forecast.confidence)
+        truths.append((forecast.confidence[order], np.append(np.cumsum(expected[order][::-1])[::-1], 0)))
     found = np.full((len(costs), repeats, 3), np.nan)
     for repeat in range(repeats):
         drawn = rng.integers(population, size=rows)
@@ -60,10 +60,10 @@ def stated_and_true(rows, models, sharpness, mistakes, costs, repeats, run=None,
         drawn, labels = (np.repeat(values, run or 1) for values in (drawn, labels))
         rules = rules_on(labels, [score[drawn] for score in scores], mistakes, run is not None)
         for place, cost in enumerate(costs):
-            advice = Advice.of(repeated_trial(rules, cost), cost, matrix[labels, 1], rules.ordered)
+            advice = Advice.of(rules.cross_validate_repeatedly(cost), cost, matrix[labels, 1], rules.ordered)
             best = rules.best_threshold(cost)
             confidences, errors_above = truths[best.predictor]
-            deferred = np.searchsorted(confidences, best.gamma, "right")
+            deferred = np.searchsorted(confidences, best.threshold, "right")
             truth = (cost * deferred + errors_above[deferred]) / population
             found[place, repeat] = *(advice.loss or (np.nan, np.nan)), truth
     return found
@@ -112,7 +112,7 @@ def streams(repeats, kinds, rows, replay, cost=0.2):
                 words = adviser.advise(cost)
             alarms += "goes by the last" in words
             if promise := re.search(r"expect to lose (\S+)", words):
-                answers = adviser.models.env.rule(cost=cost)(features)
+                answers = adviser.evaluation.env.rule(cost=cost)(features)
                 deferred = np.equal(answers, None)
                 errors = np.minimum(
                     np.abs(np.where(deferred, 0, answers).astype(float) - labels) / adviser.loss.scale, 1

@@ -1,9 +1,9 @@
 from .base import Experts as Experts
-from .fitting import fit as fit
 from .given import FromPredictions as FromPredictions
 from .given import FromScores as FromScores
 from .hyperplanes import Hyperplanes as Hyperplanes
 from .models import FromModels as FromModels
-from .rule import Rule as Rule
+from .models import fit as fit
+from .panel import Rule as Rule
 from .trained import Trained as Trained
 from .trained import train as train

@@ -1,127 +1,282 @@
-"""What rules that learn nothing online lose on a whole data set."""
+"""Rules that learn nothing online: what they lose on a data set, and what a chosen threshold will lose on new rows."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from sleepjax.experts.loss import Loss
-from sleepjax.experts.panel import Opinion, Panel, threshold_below
+from sleepjax.experts.forecast import Forecast, Loss
+from sleepjax.experts.panel import Expert, threshold_excluding, threshold_expert
 from sleepjax.experts.table import ExpertTable
 from sleepjax.io.datasets.dataset import Dataset
 
-ALWAYS_ABSTAIN, ALWAYS_PREDICT, CHOW = "always abstain", "always predict", "Chow's rule"
-HINDSIGHT, HELD_OUT = "best threshold in hindsight", "threshold, cross-validated"
+ALWAYS_ABSTAIN = "always abstain"
+ALWAYS_PREDICT = "always predict"
+CHOW = "Chow's rule"
+HINDSIGHT = "best threshold in hindsight"
+CROSS_VALIDATED = "threshold, cross-validated"
+CONSTANT = "one guess for all rows"
+
 _FOLDS = 5
-_QUANTILES = 32  # of a regressor's normal distribution, over which its expected loss is taken
-
-
-class ConfidenceRule(NamedTuple):
-    """Predict with model number `predictor` where its confidence is above `gamma`."""
-
-    predictor: int
-    gamma: float
+_REPEATS = 4  # of cross-validation, for advice
+_NORMAL_QUANTILES = 32  # over which a regressor's expected loss is averaged
+_TAIL = 0.02  # of an interval, on each side: under 0.025, since cross-validated losses vary more than independent ones
+_FURTHEST_TAIL = 0.0025  # past which allowing for selection moves no bound
+_FALSE_ALARM = 0.005  # the chance that independent rows seem to get worse
+_BATCHES = 10  # whose means show how far rows in time order depend on each other
 
 
 class Trial(NamedTuple):
-    """What thresholds did on some rows. Each field has an entry for each of them."""
+    """What a threshold did on some rows. Each field has one entry for each of them.
+
+    Attributes:
+        rows: their numbers in the data set.
+        losses: what was lost, which is the cost where it abstained.
+        errors: what its model would lose by predicting.
+        accepted: whether it predicted.
+    """
 
     rows: np.ndarray
     losses: np.ndarray
-    errors: np.ndarray  # what the model loses if it predicts
+    errors: np.ndarray
     accepted: np.ndarray
 
     @staticmethod
-    def joined(trials: Sequence["Trial"]) -> "Trial":
+    def concatenate(trials: Sequence["Trial"]) -> "Trial":
         return Trial(*map(np.concatenate, zip(*trials, strict=True)))
 
-    def part(self, rows: slice) -> "Trial":
-        return Trial(*(field[rows] for field in self))
+    def part(self, entries: slice) -> "Trial":
+        return Trial(*(field[entries] for field in self))
 
 
 class Baselines:
-    """The fixed rules of one table. It asks the models once, and then serves any cost: a number, or one a row.
+    """The fixed rules of one table. It asks the models once, and then serves any cost: a number, or one for each row.
 
-    Args:
+    Attributes:
         ordered: whether the rows are in time order.
+        errors: (rows, predictors) the loss of predicting.
+        confidences: (rows,) for each predictor; empty if they state none.
     """
 
-    def __init__(self, table: ExpertTable, data: Dataset, loss: Loss, ordered: bool = False) -> None:
+    def __init__(self, table: ExpertTable, ordered: bool = False) -> None:
+        panel = table.panel
         self.ordered = ordered
-        self.errors, self.confidences, self.expected = table.errors, [], {}
-        self.complete = np.ones(table.errors.shape[1], bool)  # which predictors have an answer for every row
-        for number, opinion in enumerate(table.panel.ask(None) if isinstance(table.panel, Panel) else ()):
-            if opinion.confidence is None:
-                self.complete[number] = table.abstention_rate[number] == 0
-                continue
-            self.confidences.append(opinion.confidence)
-            if (expected := _expected_loss(opinion, data, loss)) is not None:
-                self.expected[number] = expected
+        self.errors = table.errors
+        self.confidences: list[np.ndarray] = []
+        self._names = [] if panel is None else panel.names
+        self._expected_losses: dict[int, np.ndarray] = {}  # by predictor, for those that have any
+        if panel is not None and table.levels is not None:
+            for predictor, (name, forecast) in enumerate(zip(panel.names, panel.forecasts(), strict=True)):
+                assert forecast.confidence is not None
+                self.confidences.append(forecast.confidence)
+                if (expected := _expected_loss(name, forecast, panel.data, panel.loss)) is not None:
+                    self._expected_losses[predictor] = expected
         self._ranks = [np.unique(confidence, return_inverse=True) for confidence in self.confidences]
+        self._can_always_predict = np.arange(table.errors.shape[1])
+        if panel is not None and not panel.always_predicts:  # Each predictor is then one expert.
+            self._can_always_predict = np.flatnonzero(table.abstention_rate == 0)
 
-    def losses(self, cost: Any) -> dict[str, np.ndarray]:
+    def losses(self, cost: ArrayLike) -> dict[str, np.ndarray]:
         """Each rule's loss on the rows that judge it. Where a rule can use any of several models, it takes the best."""
         costs = np.broadcast_to(cost, len(self.errors))
-        choices: dict[str, Sequence[np.ndarray]] = {
+        candidates: dict[str, Sequence[np.ndarray]] = {
             ALWAYS_ABSTAIN: [costs],
-            ALWAYS_PREDICT: [self.errors[:, number] for number in np.flatnonzero(self.complete)],
-            CHOW: [np.where(own < costs, self.errors[:, number], costs) for number, own in self.expected.items()],
+            ALWAYS_PREDICT: [self.errors[:, predictor] for predictor in self._can_always_predict],
+            CHOW: [
+                np.where(expected < costs, self.errors[:, predictor], costs)
+                for predictor, expected in self._expected_losses.items()
+            ],
         }
         if self.confidences:
-            choices[HINDSIGHT] = [self.trial(costs, self.best_threshold(costs), np.arange(len(costs))).losses]
+            candidates[HINDSIGHT] = [self.trial(costs, self.best_threshold(costs), np.arange(len(costs))).losses]
         if self.confidences and len(costs) > 1:
-            choices[HELD_OUT] = [self.cross_validate(costs).losses]
-        return {name: min(rules, key=np.mean) for name, rules in choices.items() if rules}
+            candidates[CROSS_VALIDATED] = [self.cross_validate(costs).losses]
+        return {name: min(losses, key=np.mean) for name, losses in candidates.items() if losses}
 
-    def best_threshold(self, cost: Any, counted: Any = True) -> ConfidenceRule:
-        """The model and threshold that lose least on the `counted` rows."""
+    def best_threshold(self, cost: ArrayLike, counted: np.ndarray | bool = True) -> Expert:
+        """The model and threshold that lose least on the rows of the mask `counted`."""
         found = []
-        for number, (values, ranks) in enumerate(self._ranks):
-            saved = np.bincount(ranks, (self.errors[:, number] - np.float64(cost)) * counted, len(values))
-            excess = np.append(np.cumsum(saved[::-1])[::-1], 0)  # over always abstaining, if so many values abstain
-            found.append((excess.min(), number, threshold_below(values, int(excess.argmin()))))
-        return ConfidenceRule(*min(found)[1:])
+        for predictor, (values, ranks) in enumerate(self._ranks):
+            # What predicting loses beyond abstaining: at each distinct confidence, and then from each one upwards.
+            excess = (self.errors[:, predictor] - np.asarray(cost, np.float64)) * counted
+            excess_at = np.bincount(ranks, excess, len(values))
+            excess_from = np.append(np.cumsum(excess_at[::-1])[::-1], 0)
+            found.append((excess_from.min(), predictor, threshold_excluding(values, int(excess_from.argmin()))))
+        _, predictor, threshold = min(found)
+        return threshold_expert(self._names[predictor], predictor, threshold)
 
-    def accepted(self, rule: ConfidenceRule) -> np.ndarray:
-        return self.confidences[rule.predictor] > rule.gamma
+    def accepted(self, expert: Expert) -> np.ndarray:
+        """(rows,): where an expert with a threshold predicts."""
+        assert expert.threshold is not None
+        return self.confidences[expert.predictor] > expert.threshold
 
-    def trial(self, cost: Any, rule: ConfidenceRule, rows: np.ndarray) -> Trial:
-        errors, accepted = self.errors[rows, rule.predictor].astype(float), self.accepted(rule)[rows]
-        return Trial(rows, np.where(accepted, errors, np.broadcast_to(cost, len(self.errors))[rows]), errors, accepted)
+    def trial(self, cost: ArrayLike, expert: Expert, rows: np.ndarray) -> Trial:
+        errors = self.errors[rows, expert.predictor].astype(float)
+        accepted = self.accepted(expert)[rows]
+        costs = np.broadcast_to(cost, len(self.errors))[rows]
+        return Trial(rows, np.where(accepted, errors, costs), errors, accepted)
 
-    def cross_validate(self, cost: Any, among: int | None = None, key: int = 0) -> Trial:
+    def cross_validate(self, cost: ArrayLike, among: int | None = None, key: int = 0) -> Trial:
         """Each of five folds under the threshold that is best on the others, or for ordered rows on those before it.
 
         Nothing comes before the first fold of ordered rows, so it is left out.
 
         Args:
-            among: use only so many of the first rows.
+            among: use only this many of the first rows.
             key: the seed of the folds, unless the rows are ordered.
         """
         count = len(self.errors) if among is None else among
-        folds = np.full(len(self.errors), np.nan)  # which is neither before nor after any fold
-        shuffled = np.random.default_rng(key).permutation(count)
-        folds[:count] = np.arange(count) * _FOLDS // count if self.ordered else shuffled % _FOLDS
+        folds = np.full(len(self.errors), np.nan)  # Unused rows stay NaN, which is neither before nor after any fold.
+        if self.ordered:
+            folds[:count] = np.arange(count) * _FOLDS // count
+        else:
+            folds[:count] = np.random.default_rng(key).permutation(count) % _FOLDS
         trials = []
-        for fold in range(self.ordered, _FOLDS):
-            rule = self.best_threshold(cost, folds < fold if self.ordered else (folds < fold) | (folds > fold))
-            trials.append(self.trial(cost, rule, np.flatnonzero(folds == fold)))
-        return Trial.joined(trials)
+        for fold in range(1 if self.ordered else 0, _FOLDS):
+            choosing = folds < fold if self.ordered else (folds < fold) | (folds > fold)
+            trials.append(self.trial(cost, self.best_threshold(cost, choosing), np.flatnonzero(folds == fold)))
+        return Trial.concatenate(trials)
+
+    def cross_validate_repeatedly(self, cost: float) -> Trial:
+        """Cross-validation on several shuffles, since the luck of one set of folds would add to an interval's error."""
+        return Trial.concatenate([self.cross_validate(cost, key=key) for key in range(1 if self.ordered else _REPEATS)])
 
 
-def _expected_loss(opinion: Opinion, data: Dataset, loss: Loss) -> np.ndarray | None:
+def _expected_loss(name: str, forecast: Forecast, data: Dataset, loss: Loss) -> np.ndarray | None:
     """The loss that a model itself expects: by its probabilities, the softmax of its margins, or a normal spread."""
     from scipy.special import ndtri
 
-    forecast, rows = opinion.forecast, len(data)
-    if opinion.spread is not None:
-        deviations = ndtri((np.arange(_QUANTILES) + 0.5) / _QUANTILES)
-        labels = (forecast.predicted + deviation * opinion.spread for deviation in deviations)
-        return sum((loss.of(opinion.name, forecast, label, None) for label in labels), np.zeros(rows)) / _QUANTILES
+    rows = len(data)
+    expected = np.zeros(rows)
+    if forecast.spread is not None:
+        for deviation in ndtri((np.arange(_NORMAL_QUANTILES) + 0.5) / _NORMAL_QUANTILES):
+            expected += loss.of(name, forecast, forecast.predicted + deviation * forecast.spread, None)
+        return expected / _NORMAL_QUANTILES
     if forecast.scores is None or data.classes is None:
         return None
-    chances = forecast.chances()
+    chances = forecast.softmax()
     if loss.binary:
         return 1 - chances[np.arange(rows), forecast.predicted]
-    by_label = (loss.of(opinion.name, forecast, np.full(rows, y), data.classes) for y in range(len(data.classes)))
-    return sum((chances[:, y] * losses for y, losses in enumerate(by_label)), np.zeros(rows))
+    for target in range(len(data.classes)):
+        expected += chances[:, target] * loss.of(name, forecast, np.full(rows, target), data.classes)
+    return expected
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+
+class Advice(NamedTuple):
+    """Whether a threshold pays, by one trial.
+
+    Attributes:
+        loss: a 95% interval for its mean loss on new rows, or None if it does not clearly beat `rival`.
+        rival, rival_loss: a rule that needs no model, and its mean loss.
+    """
+
+    loss: Interval | None
+    rival: str
+    rival_loss: float
+
+    @staticmethod
+    def of(trial: Trial, cost: float, guess_losses: np.ndarray, ordered: bool, standard_errors: float = 3) -> "Advice":
+        """The threshold pays if it beats both always abstaining and one guess for all rows, by `standard_errors`.
+
+        Args:
+            guess_losses: what that guess loses on each row of the data.
+        """
+
+        def size(values: np.ndarray) -> float:
+            return effective_size(values) if ordered else len(np.unique(trial.rows))
+
+        rivals = {ALWAYS_ABSTAIN: np.full(len(trial.rows), cost), CONSTANT: guess_losses[trial.rows]}
+        gains = {name: losses - trial.losses for name, losses in rivals.items()}
+        slack = {name: _gain_lower_bound(gain, size(gain), standard_errors) for name, gain in gains.items()}
+        rival = min(rivals, key=lambda name: (slack[name] > 0, rivals[name].mean()))  # an unbeaten one, if any
+        loss = mean_interval(trial.losses, size(trial.losses), min(slack.values())) if slack[rival] > 0 else None
+        return Advice(loss, rival, float(rivals[rival].mean()))
+
+    def is_more_cautious_than(self, other: "Advice") -> bool:
+        return other.loss is not None and (self.loss is None or self.loss.high > other.loss.high)
+
+
+def got_worse(earlier: Trial, later: Trial) -> bool:
+    """Whether the threshold, or its model if it never deferred, lost more on the later rows than chance explains."""
+    return significantly_higher(later.losses, earlier.losses) or significantly_higher(later.errors, earlier.errors)
+
+
+def effective_size(values: np.ndarray) -> float:
+    """How many independent rows these rows in time order are worth: Korn and Graubard's size, from batch means."""
+    from scipy.special import ndtri, stdtrit
+
+    batches = min(_BATCHES, len(values))
+    if batches < 2 or np.ptp(values) == 0:
+        return len(values)
+    variance = np.var([batch.mean() for batch in np.array_split(values, batches)], ddof=1) / batches
+    widening = (stdtrit(batches - 1, _TAIL) / ndtri(_TAIL)) ** 2
+    return len(values) / max(1.0, float(widening * variance * len(values) / values.var()))
+
+
+def _gain_lower_bound(gains: np.ndarray, size: float, standard_errors: float) -> float:
+    """The mean gain less some standard errors, on rows that are worth `size` independent ones.
+
+    One more mistake is counted, since a few lucky predictions show no spread of their own.
+    """
+    return float(gains.mean() - (1 + standard_errors * np.sqrt(size * np.mean(gains**2) + 1)) / size)
+
+
+def mean_interval(losses: np.ndarray, size: float, slack: float = np.inf) -> Interval:
+    """A 95% interval for the mean of `losses`, which are worth `size` independent rows.
+
+    The bounds are Gaffke's, as in Learned-Miller and Thomas 2019: quantiles of the mean under flat Dirichlet weights,
+    with one more loss of 0 or of 1. For zeros and ones they are Clopper and Pearson's, so they hold where mistakes are
+    too few to show their own spread.
+
+    Args:
+        slack: if the interval is shown only because the mean passed a test, how much higher that could have been.
+            Narrow passes are the lucky ones. So the upper bound is conditional on passing, and is capped by a far
+            unconditional one, after the hybrid method of Andrews, Kitagawa and McCloskey 2024.
+
+    >>> [round(bound, 3) for bound in mean_interval(np.zeros(100), 100)]
+    [0.0, 0.038]
+    """
+    from scipy.stats import pearson3
+
+    worst = max(1.0, float(losses.max()))
+    lower = _dirichlet_moments(losses, size, extra=0)
+    upper = _dirichlet_moments(losses, size, extra=worst)
+    means = np.linspace(pearson3.isf(_TAIL, *upper), pearson3.isf(_FURTHEST_TAIL, *upper), 100)
+    plausible = pearson3.sf(means, *upper) >= _TAIL * pearson3.sf(means - slack, *upper)
+    bounds = pearson3.ppf(_TAIL, *lower), means[plausible].max(initial=means[0])
+    return Interval(*np.clip(bounds, 0, worst).tolist())
+
+
+def _dirichlet_moments(losses: np.ndarray, size: float, extra: float) -> tuple[float, float, float]:
+    """The exact skewness, mean and deviation of the mean of `losses` and `extra` under flat Dirichlet weights."""
+    values = np.append(losses, extra)
+    weights = np.append(np.full(len(losses), size / len(losses)), 1)
+    mean = np.average(values, weights=weights)
+    second, third = (np.average((values - mean) ** power, weights=weights) for power in (2, 3))
+    deviation = max(np.sqrt(second / (size + 2)), 1e-12)
+    return 2 * third / ((size + 2) * (size + 3) * deviation**3), mean, deviation
+
+
+def significantly_higher(later: np.ndarray, earlier: np.ndarray) -> bool:
+    """Whether the mean of `later` is too high for a random share of all the values.
+
+    This is a permutation test, whose distribution is matched by its first three moments.
+    """
+    from scipy.stats import pearson3
+
+    pooled = np.concatenate([later, earlier], dtype=float)
+    if np.ptp(pooled) == 0:
+        return False
+    count, total = len(later), len(pooled)
+    centred = pooled - pooled.mean()
+    share = (total - count) / (total - 1)
+    variance = share * np.mean(centred**2) / count
+    third = share * (total - 2 * count) / (total - 2) * np.mean(centred**3) / count**2
+    excess = centred[:count].mean() - np.ptp(pooled) / (2 * count)  # less half a mistake, for continuity
+    return bool(pearson3.sf(excess, third / variance**1.5, 0, variance**0.5) < _FALSE_ALARM)

@@ -1,28 +1,202 @@
-"""Asking a fitted scikit-learn estimator, or a function, about rows of features."""
+"""Calling a user's fitted scikit-learn estimator, or function, on rows of features."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any
+import io
+import pickle
+import types
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sleepjax.errors import InputError, check_numbers
-from sleepjax.experts.alignment import align, classes_of_columns, column_order, names_in
-from sleepjax.experts.forecast import Forecast, ScoreReader, by_class, from_pairs, regrouped
-from sleepjax.experts.inputs import Inputs, is_unnamed
+from sleepjax.experts.classes import (
+    Classes,
+    ScoreReader,
+    classes_of_columns,
+    column_names,
+    column_order,
+    forecast_from_scores,
+    match_classes,
+    relabel,
+    scores_from_pairs,
+)
+from sleepjax.experts.forecast import Forecast
+from sleepjax.experts.panel import Inputs, are_unnamed
 from sleepjax.experts.table import row_blocks
 from sleepjax.io.datasets.dataset import Dataset
 from sleepjax.io.datasets.row_labels import as_pandas
 
+if TYPE_CHECKING:
+    import pandas as pd
+    from sklearn.base import BaseEstimator
+
+Features: TypeAlias = "np.ndarray | pd.DataFrame"  # (rows, features), in the form that a model was fitted on
+
 _LIKE = "To read a test file as the training file was read, use load_dataset(test_file, like=train)."
-_METHODS = {"probabilities": "predict_proba", "margins": "decision_function"}
+_SCORE_METHODS = {"probabilities": "predict_proba", "margins": "decision_function"}  # the first is preferred
+_LIBRARIES = {"builtins", "collections", "copyreg", "functools", "numpy", "pandas", "scipy", "sklearn"}
 
 
-def is_estimator(model: Any) -> bool:
+class ModelReader:
+    """Turns one model's outputs into forecasts. The first is on the data's own rows, and fixes what its classes mean.
+
+    Args:
+        model: an estimator, or a function of the features.
+        kind, classes: as for `FromModels`.
+        keep_missing: whether the model is given NaN in the missing cells, or the values that fill them.
+    """
+
+    def __init__(
+        self, name: str, model: Any, data: Dataset, kind: str | None, classes: Classes, keep_missing: bool
+    ) -> None:
+        self.name = name
+        self.model = model
+        self.data = data
+        self.kind = kind
+        self.classes = classes
+        self.keep_missing = keep_missing
+        self._scores = ScoreReader(name, data, kind, classes)
+        # These are fixed by the first outputs:
+        self._target_of: dict[Hashable, int] | None = None  # for each of the model's own classes
+        self._pairwise: bool | None = None  # whether its margins are for pairs of classes
+        self._columns: tuple[Hashable, ...] | None = None  # of a function's DataFrame of scores
+
+    def forecast(self, rows: Inputs) -> Forecast:
+        if self.data.task == "regression":
+            output = self._evaluate(self.model.predict if is_estimator(self.model) else self._call_function, rows)
+            return self._scores.forecast(output)
+        if is_estimator(self.model):
+            return self._classify(rows)
+        output = self._evaluate(self._call_function, rows)
+        if output.ndim == 1 and output.dtype.kind in "biuUO" and not self.kind:  # labels, and not scores
+            own, predicted = np.unique(output, return_inverse=True)
+            return Forecast(self._mapping(own, predicted)[predicted])
+        return self._scores.forecast(output)
+
+    def spread(self, rows: Inputs) -> np.ndarray | None:
+        """A regressor's own standard deviation on each row: its `return_std`, or that between a forest's trees."""
+        if self.data.task != "regression" or not is_estimator(self.model):
+            return None
+        from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
+
+        steps, last = unwrap(self.model)
+        is_forest = isinstance(last, RandomForestRegressor | ExtraTreesRegressor)
+        if not is_forest and "return_std" not in inspect.signature(last.predict).parameters:
+            return None
+
+        def spread(features: Features) -> np.ndarray:
+            features = transform(steps, features)
+            if not is_forest:
+                return last.predict(features, return_std=True)[1]
+            matrix = features.to_numpy() if hasattr(features, "to_numpy") else features
+            return np.std([tree.predict(matrix) for tree in last.estimators_], axis=0)
+
+        return check_numbers(f"The standard deviation of {self.name}", self._evaluate(spread, rows).ravel(), 0)
+
+    def features(self, rows: Inputs, block: slice) -> Features:
+        return _as_fitted(self.name, self.model, rows.matrix(block, self.keep_missing), self.data)
+
+    def _evaluate(self, method: Callable[[Features], ArrayLike], rows: Inputs) -> np.ndarray:
+        """What `method` gives for every row, called on a block at a time."""
+        outputs = []
+        for block in row_blocks(*rows.features.shape):
+            features = self.features(rows, block)
+            try:
+                output = np.asarray(method(features))
+            except Exception as error:  # A user's model may raise anything.
+                raise InputError(f"{self.name} failed on features of shape {features.shape}: {error}") from error
+            if output.shape[:1] != (len(features),):
+                raise InputError(
+                    f"{self.name} must give one output for each of {len(features):,} rows, but gave shape "
+                    f"{output.shape}. Wrap a function of one row in jax.vmap."
+                )
+            outputs.append(output)
+        return np.concatenate(outputs)
+
+    def _call_function(self, features: Features) -> ArrayLike:
+        """A function's output. Its first DataFrame names its classes, and later ones are put in that order."""
+        output = as_pandas(self.model(features))
+        if self.data.task == "regression" or not hasattr(output, "iloc") or output.ndim != 2:
+            return output
+        columns = column_names(output.columns)
+        if self._columns is None:
+            classes = classes_of_columns(self.name, columns, self.data, self.classes)
+            self._scores = ScoreReader(self.name, self.data, self.kind, classes)
+            self._columns = columns
+        return output.iloc[:, column_order(self.name, columns, self._columns, self._scores.classes, self.data)]
+
+    def _classify(self, rows: Inputs) -> Forecast:
+        """A classifier's own predictions, with its probabilities or else its margins."""
+        own = np.array(np.asarray(self.model.classes_).tolist())
+        labels = self._evaluate(self.model.predict, rows)
+        if own.ndim != 1 or labels.size != len(rows.features):
+            raise InputError(f"{self.name} predicts several labels a row, and only one is supported.")
+        order = np.argsort(own)
+        predicted = order[np.searchsorted(own, labels.ravel().astype(own.dtype), sorter=order)]
+        kind = self._kind_of_scores()
+        forecast = self._with_scores(rows, predicted, kind, len(own)) if kind and len(own) > 1 else Forecast(predicted)
+        return relabel(forecast, self._mapping(own, predicted), self.data)
+
+    def _kind_of_scores(self) -> str | None:
+        """The kind that was asked for, or else the first that the classifier offers."""
+        offered = [kind for kind, method in _SCORE_METHODS.items() if hasattr(self.model, method)]
+        if self.kind and self.kind not in offered:
+            method = _SCORE_METHODS[self.kind]
+            raise InputError(f"kind={self.kind!r} needs the method {method}, which {self.name} lacks.")
+        return self.kind or next(iter(offered), None)
+
+    def _with_scores(self, rows: Inputs, predicted: np.ndarray, kind: str, classes: int) -> Forecast:
+        method = _SCORE_METHODS[kind]
+        scores = self._evaluate(getattr(self.model, method), rows)
+        if kind == "margins" and classes > 2 and scores.shape[1:] == (classes * (classes - 1) // 2,):
+            scores = self._margins_by_class(scores, predicted, classes)
+        forecast = forecast_from_scores(self.name, scores, kind)
+        if forecast.scores is None or forecast.scores.shape[1] != classes:
+            raise InputError(f"{self.name}.{method} must give one column for each of its {classes} classes.")
+        return forecast._replace(predicted=predicted)
+
+    def _margins_by_class(self, margins: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+        """Margins that may be for pairs of classes. Three classes make three pairs, so then `predict` decides."""
+        from_pairs = scores_from_pairs(margins, classes)
+        if self._pairwise is None:
+            fits_better = (from_pairs.argmax(1) == predicted).sum() > (margins.argmax(1) == predicted).sum()
+            self._pairwise = classes > 3 or fits_better
+        return from_pairs if self._pairwise else margins
+
+    def _mapping(self, own: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """The data's class for each of the model's `own`."""
+        if self._target_of is None:
+            mapping = match_classes(self.name, own, predicted, self.data, self.classes)
+            self._target_of = dict(zip(own.tolist(), mapping, strict=True))
+        if unknown := set(own.tolist()) - set(self._target_of):
+            raise InputError(f"{self.name} gave the class {unknown.pop()!r}, which it never gave on {self.data.name}.")
+        return np.array([self._target_of[label] for label in own.tolist()])
+
+
+def is_estimator(model: object) -> bool:
     return hasattr(model, "predict")
 
 
-def check_estimator(name: str, model: Any, data: Dataset) -> None:
+def is_library_code(model: object) -> bool:
+    """Whether every class and function within `model` belongs to a library, so that a copy of it never changes."""
+    modules = set()
+
+    class ModuleFinder(pickle.Pickler):
+        def reducer_override(self, part: object) -> types.NotImplementedType:
+            modules.add(part.__module__ if isinstance(part, type | types.FunctionType) else type(part).__module__)
+            return NotImplemented
+
+    try:
+        ModuleFinder(io.BytesIO(), 5, buffer_callback=lambda _: None).dump(model)
+    except Exception:  # It holds something that cannot be pickled, such as a lambda.
+        return False
+    return {str(module).partition(".")[0] for module in modules} <= _LIBRARIES
+
+
+def check_estimator(name: str, model: "BaseEstimator", data: Dataset) -> None:
+    """Refuse an estimator that was fitted for another task or on other columns."""
     if hasattr(model, "classes_") == (data.task == "regression"):
         kind = "a classifier" if hasattr(model, "classes_") else "not a classifier"
         raise InputError(f"{name} is {kind}, but {data.name} is a {data.task} task. task= sets a data set's task.")
@@ -32,158 +206,58 @@ def check_estimator(name: str, model: Any, data: Dataset) -> None:
     _as_fitted(name, model, data.features[:1], data)
 
 
-def unwrapped(model: Any) -> tuple[list[Any], Any]:
-    """The transforms within searches and pipelines, and the estimator at their end."""
-    steps: list[Any] = []
-    while hasattr(model := getattr(model, "best_estimator_", model), "steps"):
+def unwrap(model: "BaseEstimator") -> tuple[list["BaseEstimator"], "BaseEstimator"]:
+    """The transformers within searches and pipelines, and the estimator at their end."""
+    steps: list[BaseEstimator] = []
+    while True:
+        model = getattr(model, "best_estimator_", model)
+        if not hasattr(model, "steps"):
+            return steps, model
         steps += [step for _, step in model.steps[:-1] if step not in (None, "passthrough")]
         model = model.steps[-1][1]
-    return steps, model
 
 
-def transformed(steps: list[Any], features: Any) -> Any:
+def transform(steps: list["BaseEstimator"], features: Features) -> Features:
     for step in steps:
-        features = step.transform(features) if hasattr(step, "transform") else features  # A resampler has none.
+        if hasattr(step, "transform"):  # A resampler has none.
+            features = step.transform(features)
     return features
 
 
-class ModelReader:
-    """Reads one model's answers. The first are on the data's own rows, and settle what its classes stand for.
-
-    Attributes:
-        gaps: whether the model is given NaN in the cells that were missing, or the values that fill them.
-    """
-
-    def __init__(self, name: str, model: Any, data: Dataset, kind: str | None, classes: Any, gaps: bool) -> None:
-        self.name, self.model, self.data, self.kind, self.classes, self.gaps = name, model, data, kind, classes, gaps
-        self._scores = ScoreReader(name, data, kind, classes)
-        self._meaning: dict[Any, int] | None = None  # of each of its own classes
-        self._pairwise: bool | None = None
-        self._columns: tuple[Any, ...] | None = None  # of a function's first DataFrame of scores
-
-    def forecast(self, rows: Inputs) -> Forecast:
-        if is_estimator(self.model) and self.data.task != "regression":
-            return self._classify(rows)
-        output = self.ask(self.model.predict if is_estimator(self.model) else self._call, rows)
-        if self.data.task != "regression" and output.ndim == 1 and output.dtype.kind in "biuUO" and not self.kind:
-            own, chosen = np.unique(output, return_inverse=True)
-            return Forecast(self._mapping(own, chosen)[chosen])
-        return self._scores(output)
-
-    def spread(self, rows: Inputs) -> np.ndarray | None:
-        """A regressor's own standard deviation on each row: its `return_std`, or that between a forest's trees."""
-        if not is_estimator(self.model):
-            return None
-        from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
-
-        steps, last = unwrapped(self.model)
-        forest = isinstance(last, RandomForestRegressor | ExtraTreesRegressor)
-        if not forest and "return_std" not in inspect.signature(last.predict).parameters:
-            return None
-
-        def spread(features: Any) -> np.ndarray:
-            features = transformed(steps, features)
-            if not forest:
-                return last.predict(features, return_std=True)[1]
-            plain = features.to_numpy() if hasattr(features, "to_numpy") else features
-            return np.std([tree.predict(plain) for tree in last.estimators_], axis=0)
-
-        return check_numbers(f"The standard deviation of {self.name}", self.ask(spread, rows).ravel(), 0)
-
-    def ask(self, method: Callable[[Any], Any], rows: Inputs) -> np.ndarray:
-        """What `method` gives for every row, asked a block at a time."""
-        outputs = []
-        for block in row_blocks(*rows.features.shape):
-            features = self.features(rows, block)
-            try:
-                outputs.append(np.asarray(method(features)))
-            except Exception as error:  # A user's model may raise anything.
-                raise InputError(f"{self.name} failed on features of shape {features.shape}: {error}") from error
-            if outputs[-1].shape[:1] != (len(features),):
-                raise InputError(
-                    f"{self.name} must give one output for each of {len(features):,} rows, but gave shape "
-                    f"{outputs[-1].shape}. Wrap a function of one row in jax.vmap."
-                )
-        return np.concatenate(outputs)
-
-    def features(self, rows: Inputs, block: slice) -> Any:
-        return _as_fitted(self.name, self.model, rows.matrix(block, self.gaps), self.data)
-
-    def _call(self, features: Any) -> Any:
-        """A function's output. The first DataFrame names its classes, and later ones are put in that order."""
-        output = as_pandas(self.model(features))
-        if self.data.task == "regression" or not hasattr(output, "iloc") or output.ndim != 2:
-            return output
-        columns = names_in(output.columns)
-        if self._columns is None:
-            classes = classes_of_columns(self.name, columns, self.data, self.classes)
-            self._columns, self._scores = columns, ScoreReader(self.name, self.data, self.kind, classes)
-        return output.iloc[:, column_order(self.name, columns, self._columns, self._scores.classes, self.data)]
-
-    def _classify(self, rows: Inputs) -> Forecast:
-        """The model's own predictions, with its probabilities or else its margins."""
-        name, model, kind = self.name, self.model, self.kind
-        own, predicted = np.array(np.asarray(model.classes_).tolist()), self.ask(model.predict, rows)
-        if own.ndim != 1 or predicted.size != len(rows.features):
-            raise InputError(f"{name} predicts several labels a row, and only one is supported.")
-        found = next((key for key, method in _METHODS.items() if kind in (None, key) and hasattr(model, method)), None)
-        if kind and not found:
-            raise InputError(f"kind={kind!r} needs the method {_METHODS[kind]}, which {name} lacks.")
-        order = np.argsort(own)
-        forecast = Forecast(order[np.searchsorted(own, predicted.ravel().astype(own.dtype), sorter=order)])
-        if found and len(own) > 1:
-            scores = self.ask(getattr(model, _METHODS[found]), rows)
-            if found == "margins" and scores.shape[1:] == (len(own) * (len(own) - 1) // 2,) and len(own) > 2:
-                scores = self._by_class(scores, forecast.predicted, len(own))
-            scored = by_class(name, scores, found)
-            if scored.scores is None or scored.scores.shape[1] != len(own):
-                raise InputError(f"{name}.{_METHODS[found]} must give one column for each of its {len(own)} classes.")
-            forecast = scored._replace(predicted=forecast.predicted)
-        return regrouped(forecast, self._mapping(own, forecast.predicted), self.data)
-
-    def _by_class(self, margins: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
-        """Margins that may be of pairs of classes. With three, the reading that agrees with `predict` holds."""
-        scores = from_pairs(margins, classes)
-        if self._pairwise is None:
-            agreed = [(reading.argmax(1) == predicted).sum() for reading in (scores, margins)]
-            self._pairwise = classes > 3 or agreed[0] > agreed[1]
-        return scores if self._pairwise else margins
-
-    def _mapping(self, own: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        if self._meaning is None:
-            self._meaning = dict(zip(own.tolist(), align(self.name, own, chosen, self.data, self.classes), strict=True))
-        if unknown := set(own.tolist()) - set(self._meaning):
-            raise InputError(f"{self.name} gave the class {unknown.pop()!r}, which it never gave on {self.data.name}.")
-        return np.array([self._meaning[label] for label in own.tolist()])
-
-
-def _as_fitted(name: str, model: Any, features: np.ndarray, data: Dataset) -> Any:
+def _as_fitted(name: str, model: object, features: np.ndarray, data: Dataset) -> Features:
     """`features` as the model was fitted on them: a matrix, or a DataFrame with its columns in its order."""
-    wanted, have = getattr(model, "feature_names_in_", None), data.feature_names
-    if wanted is None or (is_unnamed(data) and not set(wanted) <= set(have)):
-        if (count := getattr(model, "n_features_in_", len(have))) != len(have):
-            raise InputError(f"{name} was fitted on {count} features, but {data.name} has {len(have)}. {_LIKE}")
+    wanted = getattr(model, "feature_names_in_", None)
+    names = data.feature_names
+    if wanted is None or (are_unnamed(names) and not set(wanted) <= set(names)):  # The columns go by position.
+        count = getattr(model, "n_features_in_", len(names))
+        if count != len(names):
+            raise InputError(f"{name} was fitted on {count} features, but {data.name} has {len(names)}. {_LIKE}")
         if wanted is None:
             return features
-        have = tuple(wanted)
-    import pandas
+        names = tuple(wanted)
+    import pandas as pd
 
-    return pandas.DataFrame({column: _column(name, column, features, have) for column in wanted})
+    return pd.DataFrame({column: _column(name, column, features, names) for column in wanted})
 
 
-def _column(name: str, column: str, features: np.ndarray, have: tuple[str, ...]) -> np.ndarray:
+def _column(name: str, column: str, features: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
     """A feature by name. Categories that the loader one-hot encoded are put back together."""
-    if column in have:
-        return features[:, have.index(column)]
-    places = [place for place, feature in enumerate(have) if feature.startswith(f"{column}=")]
+    if column in names:
+        return features[:, names.index(column)]
+    places = [place for place, feature in enumerate(names) if feature.startswith(f"{column}=")]
     if not places:
         raise InputError(
-            f"{name} was fitted on a column {column!r}, but the features are {', '.join(have):.200}. {_LIKE}"
+            f"{name} was fitted on a column {column!r}, but the features are {', '.join(names):.200}. {_LIKE}"
         )
-    levels: list[Any] = [have[place].removeprefix(f"{column}=") for place in places]
-    if set(levels) <= {"False", "True"}:
-        levels = [level == "True" for level in levels]
-    elif all(level.removeprefix("-").replace(".", "", 1).isdecimal() for level in levels):
-        levels = [float(level) for level in levels]
+    categories = _typed([names[place].removeprefix(f"{column}=") for place in places])
     hot = features[:, places] > 0
-    return np.array([*levels, np.nan], object)[np.where(hot.any(1), hot.argmax(1), len(levels))]
+    return np.array([*categories, np.nan], object)[np.where(hot.any(1), hot.argmax(1), len(categories))]
+
+
+def _typed(categories: list[str]) -> list[str] | list[bool] | list[float]:
+    """Categories as booleans or numbers, if all are written as such."""
+    if set(categories) <= {"False", "True"}:
+        return [category == "True" for category in categories]
+    if all(category.removeprefix("-").replace(".", "", 1).isdecimal() for category in categories):
+        return [float(category) for category in categories]
+    return categories

@@ -1,42 +1,74 @@
-"""What one predictor says about each row, and how sure it is."""
+"""What one predictor says about each row, and what that loses."""
 
-from itertools import combinations
-from typing import Any, NamedTuple
+import dataclasses
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from sleepjax.errors import InputError, check_numbers
-from sleepjax.experts.alignment import align_columns, check_column_order, class_count
+from sleepjax.errors import InputError, check_choice, check_numbers
+from sleepjax.experts.table import row_blocks
 from sleepjax.io.datasets.dataset import Dataset
+from sleepjax.io.datasets.row_labels import as_pandas
 
-KINDS = (None, "margins", "probabilities")
+LossFunction: TypeAlias = Callable[..., np.ndarray]
+LossMatrix: TypeAlias = tuple[tuple[float, ...], ...]
+
+_MARGIN_LOSSES: dict[str, LossFunction] = {
+    "ramp": lambda margin: np.clip(1 - margin, 0, 1),
+    "hinge": lambda margin: np.clip((1 - margin) / 2, 0, 1),
+}
+_PROBABILITY_LOSSES: dict[str, LossFunction] = {  # of the true class's probability, and of every class's
+    "sigmoid": lambda true, _: 1 - true,
+    "logistic": lambda true, _: -np.log2(np.maximum(true, 0.5)),
+    "brier": lambda true, every: np.clip((1 + (every**2).sum(1)) / 2 - true, 0, 1),
+}
+_REGRESSION_LOSSES: dict[str, LossFunction] = {
+    "absolute": lambda error: np.minimum(error, 1),
+    "squared": lambda error: np.minimum(error, 1) ** 2,
+}
+_CLASSIFICATION_LOSSES = ("zero-one", *_MARGIN_LOSSES, *_PROBABILITY_LOSSES)
 
 
 class Forecast(NamedTuple):
-    """One predictor's answers, in the data set's own classes."""
+    """One predictor's answers on some rows. What the predictor does not state is None.
 
-    predicted: np.ndarray  # (rows,): an index into `Dataset.classes` (past its end for another class), or a number
-    scores: np.ndarray | None = None  # (rows, classes), if the predictor gives any
-    probabilities: bool = False  # whether the scores are probabilities, and not margins
+    Attributes:
+        predicted: (rows,) a number, or an index into `Dataset.classes`. It is past the end for a class the data lacks.
+        scores: (rows, classes) margins or probabilities.
+        probabilities: whether the scores are probabilities.
+        confidence: (rows,) the number that thresholds apply to.
+        spread: (rows,) a regressor's own standard deviation.
+        accepts: (rows, functions) where it predicts, if it has abstention functions other than thresholds.
+    """
 
-    def rows(self, block: Any) -> "Forecast":
+    predicted: np.ndarray
+    scores: np.ndarray | None = None
+    probabilities: bool = False
+    confidence: np.ndarray | None = None
+    spread: np.ndarray | None = None
+    accepts: np.ndarray | None = None
+
+    def rows(self, block: slice | np.ndarray) -> "Forecast":
+        """The predictions and scores on some of the rows, which is all that a loss reads."""
         return Forecast(self.predicted[block], None if self.scores is None else self.scores[block], self.probabilities)
 
-    def confidence(self) -> np.ndarray:
-        """The top score minus the second, which is |h| for a signed margin h and |2p - 1| for a probability p.
+    def score_gap(self) -> np.ndarray:
+        """The top score minus the second: |h| for a signed margin h, |2p - 1| for a probability p, and 1 without any.
 
-        >>> Forecast(np.array([1]), np.array([[0.2, 0.8]]), True).confidence().tolist()
+        >>> Forecast(np.array([1]), np.array([[0.2, 0.8]]), True).score_gap().tolist()
         [0.6]
         """
         if self.scores is None:
             return np.ones(len(self.predicted))
-        ranked = self.scores if self.scores.shape[1] == 2 else np.partition(self.scores, -2, axis=1)[:, -2:]
-        gap = np.abs(ranked[:, 1] - ranked[:, 0])
-        # Votes such as 0.8 - 0.2 must equal a threshold of 0.6.
+        top_two = self.scores if self.scores.shape[1] == 2 else np.partition(self.scores, -2, axis=1)[:, -2:]
+        gap = np.abs(top_two[:, 1] - top_two[:, 0])
+        # Rounding makes votes such as 0.8 - 0.2 equal to a threshold of 0.6.
         return gap.round(np.finfo(gap.dtype).precision) if self.probabilities else gap
 
-    def chances(self, scale: float = 1) -> np.ndarray:
-        """softmax(scores / scale), where probabilities count as their logarithms."""
+    def softmax(self, scale: float = 1) -> np.ndarray:
+        """Each class's probability, softmax(scores / scale). Probabilities count as their logarithms."""
         assert self.scores is not None
         if self.probabilities and scale == 1:
             return np.clip(self.scores, 0, 1)
@@ -46,94 +78,168 @@ class Forecast(NamedTuple):
         return weights / weights.sum(1, keepdims=True)
 
 
-class ScoreReader:
-    """Reads a model's outputs, whose columns have no names. The first are on the data's own rows, and settle how."""
-
-    def __init__(self, name: str, data: Dataset, kind: str | None, classes: Any) -> None:
-        self.name, self.data, self.kind, self.classes = name, data, kind, classes
-        self.mapping: np.ndarray | None = None
-
-    def __call__(self, scores: np.ndarray) -> Forecast:
-        name, data = self.name, self.data
-        if data.task == "regression":
-            scores = scores[:, 0] if scores.ndim == 2 and scores.shape[1] == 1 else scores
-            return Forecast(check_numbers(f"The predictions of {name}", scores, ndim=1))
-        forecast = by_class(name, scores, self.kind)
-        assert forecast.scores is not None
-        if self.mapping is None:
-            if self.classes is None and scores.shape[1:] == (2,) and data.task == "binary":
-                check_column_order(name, forecast.predicted, data)
-            self.mapping = align_columns(name, forecast.scores.shape[1], data, self.classes)
-            self.kind = "probabilities" if forecast.probabilities else "margins"
-            self._check_not_pairwise(forecast, self.mapping)
-        if forecast.scores.shape[1] != len(self.mapping):
-            raise InputError(f"{name} must score {len(self.mapping)} classes, but has shape {scores.shape}.")
-        return regrouped(forecast, self.mapping, data)
-
-    def _check_not_pairwise(self, forecast: Forecast, mapping: np.ndarray) -> None:
-        """Three classes make three pairs, so only the labels can tell which the columns stand for."""
-        if len(mapping) == 3 and forecast.scores is not None and not forecast.probabilities:
-            by_pairs = mapping[from_pairs(forecast.scores, 3).argmax(1)] != self.data.targets
-            if plainly_lower(by_pairs, mapping[forecast.predicted] != self.data.targets):
-                raise InputError(
-                    f"The scores of {self.name} fit the labels far better as pairs of classes than as classes. "
-                    "Give a column for each class, as with SVC(decision_function_shape='ovr')."
-                )
+def confidence_from_spread(spread: np.ndarray) -> np.ndarray:
+    """A regressor's confidence: 1 over a standard deviation."""
+    with np.errstate(divide="ignore"):
+        return 1 / spread
 
 
-def from_pairs(margins: np.ndarray, classes: int) -> np.ndarray:
-    """A score for each class from a margin for each pair: its wins, with ties broken as in scikit-learn's "ovr".
-
-    >>> from_pairs(np.array([[-1.0, 1.0, 1.0]]), 3).round(2).tolist()
-    [[1.0, 2.22, -0.22]]
-    """
-    first, second = np.eye(classes)[np.transpose(list(combinations(range(classes), 2)))]
-    total = margins @ (first - second)
-    return (margins >= 0) @ first + (margins < 0) @ second + total / (3 * (np.abs(total) + 1))
+def confidence_from_agreement(predictions: list[np.ndarray]) -> np.ndarray:
+    """The confidence of regressors that state no spread: 1 over the standard deviation between them."""
+    return confidence_from_spread(np.std([values.ravel() for values in predictions], axis=0))
 
 
-def plainly_lower(losses: np.ndarray, others: np.ndarray) -> bool:
-    """Whether `losses` are lower than `others` on the same rows, by more than chance explains."""
+def decode_labels(predicted: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+    """The labels that predictions stand for. A class that the data lacks is None."""
+    if classes is None:
+        return predicted
+    if predicted.max() >= len(classes):
+        classes = np.array([*classes.tolist(), None], object)
+    return classes[predicted]
+
+
+def significantly_lower(losses: np.ndarray, others: np.ndarray) -> bool:
+    """Whether `losses` are lower than `others` on the same rows, by three standard errors."""
     gains = others.astype(float) - losses
     return bool(gains.sum() > 3 * np.linalg.norm(gains))
 
 
-def are_probabilities(name: str, scores: np.ndarray, kind: str | None) -> bool:
-    """Whether a vector lies in [0, 1], or a matrix has distributions for rows, unless `kind` says which it is."""
-    if kind == "margins":
+@dataclasses.dataclass(frozen=True)
+class Loss:
+    """What a prediction loses: a number in [0, 1] for each row. `Loss.on` checks a user's choice for one data set.
+
+    Attributes:
+        definition: a name; a user's function of (predicted, actual) labels, or of the margin alone; or a matrix with a
+            row for each actual class and a column for each predicted one.
+        scale: what margins and regression errors are divided by.
+    """
+
+    definition: str | LossFunction | LossMatrix
+    scale: float
+
+    @staticmethod
+    def on(data: Dataset, loss: Any = None, scale: float | None = None) -> "Loss":
+        regression = data.task == "regression"
+        if loss is None:
+            loss = "absolute" if regression else "zero-one"
+        if np.iterable(loss) and not isinstance(loss, str):
+            loss = _checked_matrix(loss, data)
+        elif not callable(loss):
+            check_choice(f"{data.task} loss", loss, _REGRESSION_LOSSES if regression else _CLASSIFICATION_LOSSES)
+        elif regression and _takes_margin(loss):
+            raise InputError("A regression loss must be a function of two arrays: (predicted, actual).")
+        if scale is None:
+            return Loss(loss, float(2 * data.targets.std() or 1) if regression else 1.0)
+        if not isinstance(loss, str) or loss == "zero-one":
+            raise InputError("scale has no meaning for the zero-one loss, a matrix or a loss function of your own.")
+        return Loss(loss, float(check_numbers("scale", scale, 1e-30, ndim=0)))
+
+    def __str__(self) -> str:
+        if callable(self.definition):
+            return f"the loss function {getattr(self.definition, '__name__', type(self.definition).__name__)}"
+        if self.matrix is not None:
+            return "a matrix of mistake costs"
+        return "zero-one loss" if self.binary else f"{self.definition} loss with scale {self.scale:.4g}"
+
+    @property
+    def binary(self) -> bool:
+        return isinstance(self.definition, str) and self.definition == "zero-one"
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.uint8 if self.binary else np.float32)
+
+    @property
+    def cache_key(self) -> Hashable:
+        """A user's callable object need not be hashable, so it counts by its identity."""
+        return id(self.definition) if callable(self.definition) else self
+
+    @property
+    def matrix(self) -> np.ndarray | None:
+        return np.array(self.definition) if isinstance(self.definition, tuple) else None
+
+    def decide(self, forecast: Forecast) -> Forecast:
+        """`forecast` with its confidence, which is the gap between its top scores.
+
+        Under a matrix it predicts the class of least expected cost instead, and its confidence is 1 less that cost.
+        """
+        matrix = self.matrix
+        if matrix is None or forecast.scores is None:
+            return forecast._replace(confidence=forecast.score_gap())
+        risks = (forecast.softmax()[:, : len(matrix)] @ matrix).round(12)
+        return forecast._replace(predicted=risks.argmin(1), confidence=1 - risks.min(1))
+
+    def of(self, name: str, forecast: Forecast, targets: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+        """The loss on each row of the predictor called `name`."""
+        losses = np.empty(len(targets), self.dtype)
+        for block in row_blocks(len(targets), 8 if forecast.scores is None else 4 * forecast.scores.shape[1]):
+            losses[block] = self._of_block(name, forecast.rows(block), targets[block], classes)
+        return losses
+
+    def _of_block(self, name: str, forecast: Forecast, targets: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+        loss = self.definition
+        if self.binary:
+            return forecast.predicted != targets
+        if isinstance(loss, tuple):
+            padded = np.column_stack([loss, np.max(loss, 1)])  # Predicting a class that the data lacks loses the most.
+            return padded[targets, np.minimum(forecast.predicted, len(loss))]
+        if callable(loss) and not _takes_margin(loss):
+            return self._call(loss, decode_labels(forecast.predicted, classes), decode_labels(targets, classes))
+        if isinstance(loss, str) and loss in _REGRESSION_LOSSES:
+            return _REGRESSION_LOSSES[loss](np.abs(forecast.predicted - targets) / self.scale)
+        if forecast.scores is None:
+            raise InputError(f"{name} gives classes without scores, but {self} needs scores.")
+        if callable(loss):
+            return self._call(loss, _margin(forecast.scores, targets))
+        if loss in _MARGIN_LOSSES:
+            return _MARGIN_LOSSES[loss](_margin(forecast.scores, targets) / self.scale)
+        probabilities = forecast.softmax(self.scale)
+        return _PROBABILITY_LOSSES[loss](probabilities[np.arange(len(targets)), targets], probabilities)
+
+    def _call(self, function: LossFunction, *arrays: np.ndarray) -> np.ndarray:
+        """A user's function, with its result checked."""
+        try:
+            losses = np.asarray(function(*arrays))
+        except (TypeError, ValueError, IndexError, KeyError) as error:
+            raise InputError(f"Given NumPy arrays with one entry a row, {self} failed: {error}") from error
+        if losses.shape != arrays[0].shape:
+            raise InputError(f"For {len(arrays[0]):,} rows, {self} must give as many losses, not shape {losses.shape}.")
+        return check_numbers(f"The value of {self}", losses, 0, 1)
+
+
+def _margin(scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The true class's score less the best other."""
+    true = np.arange(len(targets)), targets
+    others = scores.copy(order="F")
+    others[true] = -np.inf
+    return scores[true] - others.max(1)
+
+
+def _takes_margin(function: LossFunction) -> bool:
+    """Whether `function` is one of a single argument."""
+    if isinstance(function, np.ufunc):
+        return function.nin == 1
+    try:
+        signature = inspect.signature(function)
+        signature.bind(0)
+    except (TypeError, ValueError):
         return False
-    fits = scores.min() >= 0 and scores.max() <= 1 + 1e-6
-    fits = bool(fits and (scores.ndim == 1 or np.abs(scores.sum(1) - 1).max() < 0.02))
-    if kind and not fits:
-        raise InputError(f"The scores of {name} are not probabilities, which lie in [0, 1] and sum to 1 over classes.")
-    return fits
+    return not any(parameter.kind is parameter.VAR_POSITIONAL for parameter in signature.parameters.values())
 
 
-def by_class(name: str, scores: np.ndarray, kind: str | None) -> Forecast:
-    """The forecast of scores in a model's own classes. A vector scores the second of two classes against the first."""
-    scores = check_numbers(f"The scores of {name}", scores, ndim=(1, 2))
-    scores = scores[:, 0] if scores.ndim == 2 and scores.shape[1] == 1 else scores
-    probabilities = are_probabilities(name, scores, kind)
-    if scores.ndim == 1:
-        scores = np.stack([1 - scores if probabilities else np.zeros_like(scores), scores], axis=1)
-    return Forecast(scores.argmax(1), scores, probabilities)
-
-
-def regrouped(forecast: Forecast, mapping: np.ndarray, data: Dataset) -> Forecast:
-    """`forecast` with class j renamed `mapping[j]`. Merged classes add probabilities or keep the top margin."""
-    if forecast.scores is None:
-        return Forecast(mapping[forecast.predicted])
-    count = max(class_count(data), int(mapping.max()) + 1)
-    if np.array_equal(mapping, np.arange(count)):
-        return forecast
-    merge, absent = (np.add, 0) if forecast.probabilities else (np.maximum, -np.inf)
-    scores = np.full((len(forecast.scores), count), absent, forecast.scores.dtype)
-    for column, target in enumerate(mapping):
-        scores[:, target] = merge(scores[:, target], forecast.scores[:, column])
-    return Forecast(mapping[forecast.predicted], scores, forecast.probabilities)
-
-
-def precision(spread: np.ndarray) -> np.ndarray:
-    """A regressor's confidence: 1 over a standard deviation."""
-    with np.errstate(divide="ignore"):
-        return 1 / spread
+def _checked_matrix(given: object, data: Dataset) -> LossMatrix:
+    """A user's matrix of mistake costs, in the order of the data's classes."""
+    if data.classes is None:
+        raise InputError(f"A matrix of mistake costs needs classes, but {data.name} is a regression task.")
+    classes = data.classes.tolist()
+    values = as_pandas(given)
+    if hasattr(values, "columns"):
+        if not set(values.index) == set(values.columns) == set(classes):
+            raise InputError(f"The rows and columns of the loss matrix must be named by the classes {classes!r:.200}.")
+        values = values.reindex(index=classes, columns=classes)
+    matrix = check_numbers("The loss matrix", values, 0, ndim=2)
+    if matrix.shape != (len(classes), len(classes)):
+        raise InputError(f"The loss matrix has shape {matrix.shape}, but {data.name} has {len(classes)} classes.")
+    if matrix.max() > 1:
+        raise InputError(f"Losses lie in [0, 1]. Divide the matrix, and the cost of abstaining, by {matrix.max():g}.")
+    return tuple(map(tuple, matrix.tolist()))

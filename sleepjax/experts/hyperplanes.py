@@ -1,18 +1,18 @@
 """The experts of Cortes et al. 2019: random hyperplanes, each paired with every one of some concentric rings."""
 
 import dataclasses
+import math
 import operator
 import weakref
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from sleepjax.errors import InputError, check_choice, check_count
 from sleepjax.experts.base import Experts
-from sleepjax.experts.forecast import Forecast, by_class
-from sleepjax.experts.inputs import Inputs
-from sleepjax.experts.loss import Loss
-from sleepjax.experts.panel import Answers
+from sleepjax.experts.classes import forecast_from_scores
+from sleepjax.experts.forecast import Forecast, Loss
+from sleepjax.experts.panel import Inputs, NewRows, Panel
 from sleepjax.experts.table import ExpertTable, RowGroups, row_blocks
 from sleepjax.io.datasets.dataset import Dataset
 
@@ -20,6 +20,7 @@ from sleepjax.io.datasets.dataset import Dataset
 _PREDICTS = {"inside ring": operator.ne, "outside ring": operator.eq, "inside ball": operator.ge}
 MAX_BYTES = 2**31 - 1  # of the losses of every hyperplane on every row
 _SMALL_PRODUCT = 2**17  # multiplications
+_CACHE_LINE = 64  # bytes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,11 +42,12 @@ class Hyperplanes(Experts):
     count: int = 100
     rings: int = 21
     abstain: str = "inside ring"
-    random = judges_new_rows = True
+    random = True
+    judges_new_rows = True
 
     def check(self) -> None:
-        object.__setattr__(self, "count", check_count("The number of hyperplanes", self.count, high=100_000))
-        object.__setattr__(self, "rings", check_count("rings", self.rings, low=2, high=1000))
+        self._set("count", check_count("The number of hyperplanes", self.count, high=100_000))
+        self._set("rings", check_count("rings", self.rings, low=2, high=1000))
         check_choice("abstain", self.abstain, _PREDICTS)
 
     def check_data(self, data: Dataset, loss: Loss) -> None:
@@ -55,80 +57,106 @@ class Hyperplanes(Experts):
                 "Set one class against the rest with positive= (--positive on the command line), "
                 "or use sj.experts.train or sj.experts.FromModels."
             )
-        if len(data) * self.count > (most := MAX_BYTES // loss.dtype.itemsize):
+        most = MAX_BYTES // loss.dtype.itemsize
+        if len(data) * self.count > most:
             raise InputError(f"{len(data):,} rows x {self.count:,} hyperplanes is above the limit of {most:,}.")
 
     def tabulate(self, data: Dataset, loss: Loss, rng: np.random.Generator) -> ExpertTable:
-        if (space := _spaces.get(data)) is None or space.rings != self.rings:
+        space = _spaces.get(data)
+        if space is None or space.rings != self.rings:
             space = _spaces[data] = Space(data, self.rings)
-        normals = np.ascontiguousarray(rng.standard_normal((self.count, len(space.low))).T, np.float32)
-        errors = _aligned((len(data), self.count), loss.dtype)
+        normals = np.ascontiguousarray(rng.standard_normal((self.count, data.features.shape[1])).T, np.float32)
+        errors = _aligned_empty((len(data), self.count), loss.dtype)
         for block in row_blocks(len(data), 4 * self.count):
-            margins = _product(space.signed[block], normals)
+            margins = _matmul_on_one_thread(space.signed[block], normals)
             if loss.binary:
                 np.less_equal(margins, 0, out=errors[block].view(bool))
             else:
                 errors[block] = _losses(margins, data.targets[block], data, loss)
         index = np.arange(self.rings)
         accepts = _PREDICTS[self.abstain](index[:, None], index[None, :])
-        planes = _Planes(data, space, normals, accepts)
-        return ExpertTable.of(errors, space.ring, accepts, panel=planes, by_pattern=space.by_ring)
+        panel = _HyperplanePanel(data, loss, space, normals, accepts)
+        return ExpertTable.of(errors, space.ring, accepts, panel=panel, by_pattern=space.by_ring)
 
 
 class Space:
-    """What all draws on one data set share: its scaling, and each row's ring and scaled features times its sign."""
+    """What all draws of hyperplanes on one data set share.
+
+    Attributes:
+        signed: (rows, features) the scaled features times the label's sign, so that `signed @ normal` is a margin.
+        ring: (rows,) each row's ring.
+    """
 
     def __init__(self, data: Dataset, rings: int) -> None:
-        self.rings, self.low = rings, data.features.min(0).astype(np.float64)
-        self.span = data.features.max(0) - self.low
-        self.signed, self.ring = np.empty(data.features.shape, np.float32), np.empty(len(data), np.int32)
+        self.rings = rings
+        self._low = data.features.min(0).astype(np.float64)
+        self._span = data.features.max(0) - self._low
+        self.signed = np.empty(data.features.shape, np.float32)
+        self.ring = np.empty(len(data), np.int32)
         for block in row_blocks(*data.features.shape):
-            scaled, self.ring[block] = self.place(data.features[block])
+            scaled = self.scale(data.features[block])
+            self.ring[block] = self.ring_of(scaled)
             self.signed[block] = scaled * (2 * data.targets[block, None] - 1)
         self.by_ring = RowGroups(self.ring, rings)
 
-    def place(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The scaled features, and their rings."""
-        scaled = np.where(self.span > 0, 2 * (features - self.low) / np.where(self.span > 0, self.span, 1) - 1, 0)
-        radius = (self.rings - 1) * np.linalg.norm(scaled, axis=1) / np.sqrt(len(self.low))
-        return scaled, np.minimum(radius + 1e-9, self.rings - 1).astype(np.int32)  # equal norms must round alike
+    def scale(self, features: np.ndarray) -> np.ndarray:
+        varies = self._span > 0
+        return np.where(varies, 2 * (features - self._low) / np.where(varies, self._span, 1) - 1, 0)
+
+    def ring_of(self, scaled: np.ndarray) -> np.ndarray:
+        radius = (self.rings - 1) * np.linalg.norm(scaled, axis=1) / np.sqrt(scaled.shape[1])
+        return np.minimum(radius + 1e-9, self.rings - 1).astype(np.int32)  # Equal norms must round alike.
 
 
 _spaces: weakref.WeakKeyDictionary[Dataset, Space] = weakref.WeakKeyDictionary()
 
 
-class _Planes(NamedTuple):
-    """One draw, as it judges new rows."""
+class _HyperplanePanel(Panel):
+    """One draw.
 
-    data: Dataset
-    space: Space
-    normals: np.ndarray
-    accepts: np.ndarray
+    Args:
+        normals: (features, hyperplanes)
+        accepts: (rings, functions)
+    """
 
-    def answer(self, new: Any) -> Answers:
-        scaled, ring = self.space.place(Inputs.of(self.data, new).features)
-        sides = (scaled.astype(np.float32) @ self.normals).T
-        return Answers([by_class("a hyperplane", side, "margins") for side in sides], self.accepts[ring], None)
+    def __init__(self, data: Dataset, loss: Loss, space: Space, normals: np.ndarray, accepts: np.ndarray) -> None:
+        super().__init__(data, loss, ["a hyperplane"] * normals.shape[1])
+        self.normals = normals
+        self._space = space
+        self._accepts = accepts
+
+    def forecasts(self, new: NewRows = None) -> Iterator[Forecast]:
+        scaled = self._space.scale(Inputs.of(self.data, new).features)
+        accepts = self._accepts[self._space.ring_of(scaled)]
+        for name, scores in zip(self.names, (scaled.astype(np.float32) @ self.normals).T, strict=True):
+            yield forecast_from_scores(name, scores, "margins")._replace(accepts=accepts)
+
+    def accepts(self, forecasts: Sequence[Forecast]) -> np.ndarray:
+        """All the hyperplanes share the same functions."""
+        assert forecasts[0].accepts is not None
+        return forecasts[0].accepts
 
 
-def _product(rows: np.ndarray, normals: np.ndarray) -> np.ndarray:
+def _matmul_on_one_thread(rows: np.ndarray, normals: np.ndarray) -> np.ndarray:
     """`rows @ normals` as a stack of small products, for which BLAS starts no threads to compete with the runs."""
     step = max(16, _SMALL_PRODUCT // normals.size)
-    stacked = np.zeros((-(-len(rows) // step), step, len(normals)), np.float32)
+    stacked = np.zeros((math.ceil(len(rows) / step), step, len(normals)), np.float32)
     stacked.reshape(-1, len(normals))[: len(rows)] = rows
     return (stacked @ normals).reshape(-1, normals.shape[1])[: len(rows)]
 
 
-def _aligned(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+def _aligned_empty(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
     """An empty array that starts on a cache line, so that JAX on a CPU uses it without a copy."""
-    size = shape[0] * shape[1] * dtype.itemsize
-    raw = np.empty(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + _CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % _CACHE_LINE
+    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def _losses(margins: np.ndarray, targets: np.ndarray, data: Dataset, loss: Loss) -> np.ndarray:
     """The loss for each of (rows, hyperplanes) margins y h(x). A margin of 0 predicts the wrong class."""
-    flat, targets = margins.ravel(), np.repeat(targets, margins.shape[1])
+    flat = margins.ravel()
+    targets = np.repeat(targets, margins.shape[1])
     scores = np.stack([np.zeros_like(flat), np.where(targets, flat, -flat)]).T
     forecast = Forecast(np.where(flat > 0, targets, 1 - targets), scores)
     return loss.of("A hyperplane", forecast, targets, data.classes).reshape(margins.shape)

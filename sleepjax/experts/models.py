@@ -1,27 +1,39 @@
-"""Experts from fitted models."""
+"""Experts from fitted models: a user's own, or a few from scikit-learn that suit most tables."""
 
 import contextlib
 import copy
 import dataclasses
+import math
+import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from sleepjax.errors import InputError, check_choice
-from sleepjax.experts.estimators import ModelReader, check_estimator, is_estimator, unwrapped
-from sleepjax.experts.forecast import Forecast, plainly_lower, precision
-from sleepjax.experts.given import agreement
-from sleepjax.experts.held import Held, is_library_code
-from sleepjax.experts.inputs import Inputs, is_unnamed
-from sleepjax.experts.loss import Loss
-from sleepjax.experts.memorised import check_not_fitted_on
-from sleepjax.experts.panel import Ask, Opinion
-from sleepjax.experts.unfactored import Thresholded, check_size
+from sleepjax.errors import InputError, check_choice, check_count
+from sleepjax.experts.base import Held, Thresholded, check_size, needs_holding
+from sleepjax.experts.estimators import ModelReader, check_estimator, is_estimator, is_library_code, unwrap
+from sleepjax.experts.forecast import (
+    Forecast,
+    Loss,
+    confidence_from_agreement,
+    confidence_from_spread,
+    significantly_lower,
+)
+from sleepjax.experts.leakage import check_not_fitted_on
+from sleepjax.experts.panel import Inputs, NewRows, Panel, are_unnamed
 from sleepjax.io.datasets.dataset import Dataset
 from sleepjax.io.datasets.like import check_read_alike
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
+Model = TypeVar("Model")
+
+_MAX_FITTED_ROWS = 50_000
+_MAX_LEAF_ENTRIES = 2**20  # leaves x classes in a tree of the forest; past that, each leaf takes several rows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,14 +77,14 @@ class FromModels(Thresholded):
     """
 
     models: Any
-    thresholds: Any = None
+    thresholds: Sequence[float] | float | None = None
     missing: str | None = dataclasses.field(default=None, kw_only=True)
     allow_repeats: bool = dataclasses.field(default=False, kw_only=True)
     judges_new_rows = True
 
     def __post_init__(self) -> None:
-        if self._is_open("models"):
-            self._settle("models", _hold(self.models))
+        if needs_holding(self.models):
+            self._set("models", _hold(self.models))
         super().__post_init__()
 
     def check(self) -> None:
@@ -81,7 +93,7 @@ class FromModels(Thresholded):
         check_choice("allow_repeats", self.allow_repeats, (True, False))
 
     def check_data(self, data: Dataset, loss: Loss) -> None:
-        check_size(data, len(self.models) * len(self.levels))
+        check_size(data, len(self.models) * self._experts_per_model)
         for model in self.models:
             if is_estimator(model.value):
                 check_estimator(model.name, model.value, data)
@@ -92,89 +104,100 @@ class FromModels(Thresholded):
     def runs_user_code(self) -> bool:
         return not all(is_estimator(model.value) and is_library_code(model.value) for model in self.models)
 
-    def consult(self, data: Dataset, loss: Loss) -> Ask:
+    def panel(self, data: Dataset, loss: Loss) -> Panel:
         readers = [self._reader(model, data, loss) for model in self.models]
-        return partial(self._opinions, data, loss, readers)
+        return _ModelPanel(data, loss, readers, may_fill=self.missing is None)
 
-    def _opinions(self, data: Dataset, loss: Loss, readers: list[ModelReader], new: Any) -> Iterator[Opinion]:
-        rows = Inputs.of(data, self._in_fitted_order(new, data))
-        answers = (self._answer(reader, rows) for reader in readers)
-        if data.task != "regression":
-            for reader, (forecast, _) in zip(readers, answers, strict=True):
-                yield Opinion(reader.name, *loss.decide(forecast))
+    def _reader(self, model: Held, data: Dataset, loss: Loss) -> ModelReader:
+        """The model's reader, with the choice of what it gets in missing cells."""
+
+        def reader(keep_missing: bool) -> ModelReader:
+            return ModelReader(model.name, model.value, data, self.kind, self.classes, keep_missing)
+
+        def losses(keep_missing: bool) -> np.ndarray | None:
+            try:
+                forecast = loss.decide(reader(keep_missing).forecast(Inputs.of(data)))
+                return loss.of(model.name, forecast, data.targets, data.classes)
+            except InputError:
+                return None
+
+        keep_missing = _expects_missing(model.value) if self.missing is None else self.missing == "keep"
+        if self.missing is None and data.missing is not None:
+            expected, other = losses(keep_missing), losses(not keep_missing)
+            if other is not None and (expected is None or significantly_lower(other, expected)):
+                keep_missing = not keep_missing
+        if is_estimator(model.value) and not self.allow_repeats:
+            check_not_fitted_on(reader(keep_missing))
+        return reader(keep_missing)
+
+
+class _ModelPanel(Panel):
+    """With `may_fill`, a model that fails on the missing cells of new rows is asked again with them filled in."""
+
+    def __init__(self, data: Dataset, loss: Loss, readers: list[ModelReader], may_fill: bool) -> None:
+        super().__init__(data, loss, (reader.name for reader in readers))
+        self._readers = readers
+        self._may_fill = may_fill
+
+    def forecasts(self, new: NewRows = None) -> Iterator[Forecast]:
+        rows = Inputs.of(self.data, self._in_fitted_order(new))
+        if self.data.task != "regression":
+            for reader in self._readers:
+                yield self.loss.decide(self._ask(reader, rows))
             return
-        forecasts, spreads = zip(*answers, strict=True)
-        shared = agreement([forecast.predicted for forecast in forecasts])
-        for reader, forecast, spread in zip(readers, forecasts, spreads, strict=True):
-            yield Opinion(reader.name, forecast, shared if spread is None else precision(spread), spread=spread)
+        forecasts = [self._ask(reader, rows) for reader in self._readers]
+        agreement = confidence_from_agreement([forecast.predicted for forecast in forecasts])
+        for forecast in forecasts:
+            confidence = agreement if forecast.spread is None else confidence_from_spread(forecast.spread)
+            yield forecast._replace(confidence=confidence)
 
-    def _in_fitted_order(self, new: Any, data: Dataset) -> Any:
+    def _ask(self, reader: ModelReader, rows: Inputs) -> Forecast:
+        if self._may_fill and rows.missing is not None and rows.missing is not self.data.missing:
+            with contextlib.suppress(InputError):
+                return reader.forecast(rows)._replace(spread=reader.spread(rows))
+            rows = rows._replace(missing=None)
+        return reader.forecast(rows)._replace(spread=reader.spread(rows))
+
+    def _in_fitted_order(self, new: Any) -> NewRows:
         """New rows with names, in the order of a model's own columns, if the data's columns have no names to go by."""
-        if not hasattr(new, "keys") or not is_unnamed(data):
+        if not hasattr(new, "keys") or not are_unnamed(self.data.feature_names):
             return new
-        for model in self.models:
-            names = list(getattr(model.value, "feature_names_in_", ()))
-            if len(names) == len(data.feature_names) and set(names) == set(new.keys()):
+        for reader in self._readers:
+            names = list(getattr(reader.model, "feature_names_in_", ()))
+            if len(names) == len(self.data.feature_names) and set(names) == set(new.keys()):
                 return new[names] if hasattr(new, "iloc") else {name: new[name] for name in names}
         return new
 
-    def _reader(self, held: Held, data: Dataset, loss: Loss) -> ModelReader:
-        def reader(gaps: bool) -> ModelReader:
-            return ModelReader(held.name, held.value, data, self.kind, self.classes, gaps)
 
-        def losses(gaps: bool) -> np.ndarray | None:
-            with contextlib.suppress(InputError):
-                forecast = loss.decide(reader(gaps).forecast(Inputs.of(data)))[0]
-                return loss.of(held.name, forecast, data.targets, data.classes)
-            return None
-
-        gaps = _expects_gaps(held.value) if self.missing is None else self.missing == "keep"
-        if self.missing is None and data.missing is not None:
-            expected, other = losses(gaps), losses(not gaps)
-            gaps ^= other is not None and (expected is None or plainly_lower(other, expected))
-        if is_estimator(held.value) and not self.allow_repeats:
-            check_not_fitted_on(reader(gaps))
-        return reader(gaps)
-
-    def _answer(self, reader: ModelReader, rows: Inputs) -> tuple[Forecast, np.ndarray | None]:
-        """A forecast, and a regressor's spread. New rows may have gaps where the model cannot take any."""
-
-        def answer(rows: Inputs) -> tuple[Forecast, np.ndarray | None]:
-            return reader.forecast(rows), reader.spread(rows) if reader.data.task == "regression" else None
-
-        if self.missing is None and rows.missing is not None and rows.missing is not reader.data.missing:
-            with contextlib.suppress(InputError):
-                return answer(rows)
-            return answer(rows._replace(missing=None))
-        return answer(rows)
-
-
-def _expects_gaps(model: Any) -> bool:
+def _expects_missing(model: object) -> bool:
     """Whether `model` seems to have been fitted on raw rows, and not on a data set's filled `features`."""
-    return hasattr(model, "feature_names_in_") or any(hasattr(step, "missing_values") for step in unwrapped(model)[0])
+    has_imputer = any(hasattr(step, "missing_values") for step in unwrap(model)[0])
+    return has_imputer or hasattr(model, "feature_names_in_")
 
 
-def _hold(models: Any) -> tuple[Held, ...]:
+def _hold(given: object) -> tuple[Held, ...]:
     """The models under distinct names, with estimators copied so that fitting them again changes nothing here."""
-    if isinstance(models, Mapping):
-        names, models = [str(name) for name in models], list(models.values())
+    if isinstance(given, Mapping):
+        models = list(given.values())
+        names = [str(name) for name in given]
     else:
-        models = list(models) if isinstance(models, list | tuple) else [models]
+        models = list(given) if isinstance(given, list | tuple) else [given]
         names = [_name_of(model) for model in models]
     if not models:
         raise InputError("models is empty.")
     repeats = Counter(names)
     names = [f"{name} {number}" if repeats[name] > 1 else name for number, name in enumerate(names)]
-    return tuple(Held(name, _copied(name, model)) for name, model in zip(names, models, strict=True))
+    return tuple(Held(name, _checked_copy(name, model)) for name, model in zip(names, models, strict=True))
 
 
-def _name_of(model: Any) -> str:
-    if is_estimator(model) and getattr(model, "steps", None):
-        return _name_of(model.steps[-1][1])
+def _name_of(model: object) -> str:
+    """A function's name, or the class of an estimator or of a pipeline's last step."""
+    if is_estimator(model) and (steps := getattr(model, "steps", None)):
+        return _name_of(steps[-1][1])
     return getattr(model, "__name__", type(model).__name__).replace("<lambda>", "function")
 
 
-def _copied(name: str, model: Any) -> Any:
+def _checked_copy(name: str, model: Model) -> Model:
     if isinstance(model, type) or not (is_estimator(model) or callable(model)):
         raise InputError(f"A model must be a fitted estimator or a function of the features, not {model!r:.60}.")
     if hasattr(model, "__sklearn_tags__"):
@@ -186,3 +209,59 @@ def _copied(name: str, model: Any) -> Any:
         except NotFittedError:
             raise InputError(f"{name} is not fitted. Fit it first, on other rows than the evaluated ones.") from None
     return copy.deepcopy(model) if is_estimator(model) else model
+
+
+def fit(data: Dataset, *, key: int = 0) -> FromModels:
+    """Fit a random forest, boosted trees and a linear model to `data`, as `sleepjax abstain` does.
+
+    Of more than 50,000 rows a sample is used. The models are told which cells were missing.
+
+    Args:
+        key: the seed of the models and of the sample.
+
+    >>> import sleepjax as sj
+    >>> train, test = sj.load_dataset("iris", quiet=True).split()
+    >>> sj.Abstention(test, 0.1, fit(train)).describe().experts.model.unique().tolist()
+    ['forest', 'boosting', 'linear']
+    """
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.impute import SimpleImputer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    if not isinstance(data, Dataset):
+        raise InputError(f"data must be one data set, such as data.split().train, not {data!r:.60}.")
+    rng = np.random.default_rng(check_count("key", key, low=0))
+    rows = np.sort(rng.permutation(len(data))[:_MAX_FITTED_ROWS])
+    features, targets = data.with_gaps(rows), data.targets[rows]
+    present = np.unique(targets)
+    if len(present) < 2:
+        raise InputError(f"Every row of {data.name} has the same label, so no model can be fitted to it.")
+    models = {}
+    for name, model in _default_models(data, len(rows), seed=int(rng.integers(2**31))).items():
+        imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            models[name] = make_pipeline(imputer, StandardScaler(), model).fit(features, targets)
+        models[name].fitted_columns_ = data.feature_names
+    models["forest"][-1].n_jobs = None  # Threads would add up its trees in a different order each time.
+    return FromModels(models, missing="keep", classes=None if data.classes is None else data.classes[present])
+
+
+def _default_models(data: Dataset, rows: int, seed: int) -> dict[str, "BaseEstimator"]:
+    from sklearn import ensemble, linear_model
+
+    forest = {"n_jobs": -1, "random_state": seed}
+    boosting = {"early_stopping": False, "random_state": seed}
+    if data.classes is None:
+        return {
+            "forest": ensemble.RandomForestRegressor(min_samples_leaf=3, max_features=0.5, **forest),
+            "boosting": ensemble.HistGradientBoostingRegressor(**boosting),
+            "linear": linear_model.BayesianRidge(),
+        }
+    classes = len(data.classes)
+    leaf_rows = math.ceil(rows * classes / _MAX_LEAF_ENTRIES)
+    return {
+        "forest": ensemble.RandomForestClassifier(min_samples_leaf=leaf_rows, **forest),
+        "boosting": ensemble.HistGradientBoostingClassifier(max_iter=min(100, 1 + 600 // classes), **boosting),
+        "linear": linear_model.LogisticRegression(max_iter=200),
+    }

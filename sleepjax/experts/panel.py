@@ -1,107 +1,244 @@
-"""Predictors at work: what each says of some rows, which of its experts accept them, and how sure it is."""
+"""Predictors that can be asked about rows, the experts that are made of them, and a rule to take away."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+import dataclasses
+import itertools
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from sleepjax.experts.forecast import Forecast
-from sleepjax.experts.table import LEVELS
+from sleepjax.errors import InputError, check_numbers
+from sleepjax.experts.forecast import Forecast, Loss, decode_labels
+from sleepjax.experts.table import LEVELS, ExpertTable
+from sleepjax.io.datasets.dataset import Dataset
+from sleepjax.io.datasets.encoding import filling
+from sleepjax.io.datasets.like import encode_rows
+from sleepjax.io.datasets.row_labels import as_pandas
 
-# The shares of rows below each level. Even in their log odds, they are finest where a threshold is most sensitive.
-_SHARES = 1 / (1 + np.exp(-np.linspace(-5, 3, LEVELS - 1)))
+if TYPE_CHECKING:
+    import pandas as pd
 
+# Rows of features as a user gives them, or for `FromScores` of scores. None stands for the data's own rows.
+NewRows: TypeAlias = "Dataset | pd.DataFrame | Mapping[str, ArrayLike] | ArrayLike | None"
 
-class Opinion(NamedTuple):
-    """What one predictor says of some rows."""
-
-    name: str
-    forecast: Forecast
-    confidence: np.ndarray | None
-    accepts: list[tuple[str, np.ndarray]] | None = None  # its own abstention functions, in words and as masks
-    spread: np.ndarray | None = None  # a regressor's own standard deviation
-
-
-Ask = Callable[[Any], Iterator[Opinion]]  # about new rows, or for None about the data's own, which must come first
-
-
-class Answers(NamedTuple):
-    """What all the experts do on some rows."""
-
-    forecasts: list[Forecast]  # of each predictor
-    accepts: np.ndarray  # (rows, functions)
-    levels: np.ndarray | None  # (rows, predictors)
+# The share of rows below each level. They are evenly spaced in log odds, so finest where a threshold is most sensitive.
+_LEVEL_QUANTILES = 1 / (1 + np.exp(-np.linspace(-5, 3, LEVELS - 1)))
 
 
-class Model(NamedTuple):
-    """One predictor's experts and levels of confidence, as the data's own rows settled them."""
+class Expert(NamedTuple):
+    """A predictor, and where it predicts: above a `threshold`, or else where one of its own functions says.
+
+    Attributes:
+        predictor: its number in the panel.
+        threshold: on `Forecast.confidence`.
+        function: a column of `Forecast.accepts`.
+    """
 
     name: str
-    rules: list[str]  # when each expert predicts, in words
-    thresholds: list[float] | None  # the same in numbers, unless it has abstention functions of its own
-    cuts: np.ndarray | None  # between its levels
-
-    @staticmethod
-    def of(opinion: Opinion, thresholds_for: Callable[[np.ndarray], list[tuple[str, float]]]) -> "Model":
-        confidence = opinion.confidence
-        cuts = None if confidence is None else np.array(at_quantiles(confidence, _SHARES))
-        if opinion.accepts is not None:
-            return Model(opinion.name, [rule for rule, _ in opinion.accepts], None, cuts)
-        assert confidence is not None
-        rules, thresholds = zip(*thresholds_for(confidence), strict=True)
-        return Model(opinion.name, list(rules), list(thresholds), cuts)
-
-    def accepts(self, opinion: Opinion) -> np.ndarray:
-        if opinion.accepts is not None:
-            return np.stack([mask for _, mask in opinion.accepts], axis=1)
-        assert opinion.confidence is not None
-        return opinion.confidence[:, None] > np.array(self.thresholds, opinion.confidence.dtype)
-
-    def levels(self, opinion: Opinion) -> np.ndarray | None:
-        if self.cuts is None or opinion.confidence is None:
-            return None
-        return np.searchsorted(self.cuts, opinion.confidence).astype(np.uint8)
+    predictor: int
+    threshold: float | None = None
+    function: int | None = None
 
 
-class Panel(NamedTuple):
-    """All the predictors of a table."""
-
-    models: list[Model]
-    ask: Ask
-
-    def answer(self, new: Any) -> Answers:
-        pairs = list(zip(self.models, self.ask(new), strict=True))
-        accepts = np.concatenate([model.accepts(opinion) for model, opinion in pairs], axis=1)
-        levels = stacked([model.levels(opinion) for model, opinion in pairs])
-        return Answers([opinion.forecast for _, opinion in pairs], accepts, levels)
+def who_predicts(experts: Sequence[Expert], forecast: Forecast) -> np.ndarray:
+    """(rows, experts): where each of some experts of one predictor predicts, given that predictor's forecast."""
+    if experts[0].threshold is None:
+        assert forecast.accepts is not None
+        return forecast.accepts[:, np.array([expert.function for expert in experts])]
+    assert forecast.confidence is not None
+    thresholds = np.array([expert.threshold for expert in experts], forecast.confidence.dtype)
+    return forecast.confidence[:, None] > thresholds
 
 
-def stacked(levels: list[Any]) -> np.ndarray | None:
-    return None if levels[0] is None else np.stack(levels, axis=1)
+class Panel:
+    """The predictors of one family, bound to one data set. Each family has a subclass that defines `forecasts`.
+
+    A panel is asked about the data's own rows first. Those fix how each model's outputs are read, its experts and its
+    levels of confidence, so that new rows are treated in the same way.
+
+    Attributes:
+        names: of the predictors.
+        experts: a list for each predictor. It stays empty if the experts are factored.
+        always_predicts: whether each predictor has a prediction even on rows where its experts abstain.
+    """
+
+    always_predicts = True
+
+    def __init__(self, data: Dataset, loss: Loss, names: Iterable[str]) -> None:
+        self.data = data
+        self.loss = loss
+        self.names = list(names)
+        self.experts: list[list[Expert]] = []
+        self._level_bounds: list[np.ndarray] = []
+
+    def forecasts(self, new: NewRows = None) -> Iterator[Forecast]:
+        """Each predictor's forecast in turn, so that only one matrix of scores need be held at a time."""
+        raise NotImplementedError
+
+    def add(self, experts: list[Expert], forecast: Forecast) -> None:
+        """Record the next predictor's experts, and fix its levels by its `forecast` on the data's own rows."""
+        self.experts.append(experts)
+        if forecast.confidence is not None:
+            self._level_bounds.append(np.array(thresholds_at(forecast.confidence, _LEVEL_QUANTILES)))
+
+    def accepts(self, forecasts: Sequence[Forecast]) -> np.ndarray:
+        """(rows, functions): which of the table's abstention functions predict, given every predictor's forecast."""
+        pairs = zip(self.experts, forecasts, strict=True)
+        return np.concatenate([who_predicts(experts, forecast) for experts, forecast in pairs], axis=1)
+
+    def levels(self, predictor: int, forecast: Forecast) -> np.ndarray:
+        """(rows,): a predictor's confidence, binned into `LEVELS`."""
+        assert forecast.confidence is not None
+        return np.searchsorted(self._level_bounds[predictor], forecast.confidence).astype(np.uint8)
 
 
-def at_quantiles(confidence: np.ndarray, quantiles: Iterable[float]) -> list[float]:
-    """For each share, the threshold that abstains on most rows without passing it. Repeats are left out.
+def experts_of(table: ExpertTable) -> list[Expert]:
+    """All of a table's experts, in its order."""
+    if table.panel is not None and table.panel.experts:
+        return list(itertools.chain(*table.panel.experts))
+    return [
+        Expert(f"predictor {member}, function {function}", int(table.predictor_of(number)), function=function)
+        for number, (function, member) in enumerate(np.ndindex(table.functions, table.members))
+    ]
 
-    >>> [round(gamma, 3) for gamma in at_quantiles(np.array([0.1, 0.1, 0.5, 0.9]), [0, 0.25, 0.5])]
+
+def threshold_expert(name: str, predictor: int, threshold: float) -> Expert:
+    """The expert that predicts with the predictor called `name` where its confidence is above `threshold`."""
+    when = {-np.inf: "always", np.inf: "never"}.get(threshold, f"confidence > {threshold:.5g}")
+    return Expert(f"{name}, {when}", predictor, threshold)
+
+
+def thresholds_at(confidence: np.ndarray, quantiles: Iterable[float]) -> list[float]:
+    """For each quantile, the threshold that abstains on the most rows up to that share. Repeats are left out.
+
+    >>> [round(gamma, 3) for gamma in thresholds_at(np.array([0.1, 0.1, 0.5, 0.9]), [0, 0.25, 0.5])]
     [-inf, 0.1]
     """
     values, counts = np.unique(confidence, return_counts=True)
-    passed = np.searchsorted(np.cumsum(counts), np.multiply(list(quantiles), len(confidence)) + 1e-6)
-    return [threshold_below(values, count) for count in dict.fromkeys(passed.tolist())]
+    excluded = np.searchsorted(np.cumsum(counts), np.multiply(list(quantiles), len(confidence)) + 1e-6)
+    return [threshold_excluding(values, count) for count in dict.fromkeys(excluded.tolist())]
 
 
-def threshold_below(values: np.ndarray, count: int) -> float:
-    """A threshold that leaves out `count` of the sorted distinct `values`.
+def threshold_excluding(values: np.ndarray, count: int) -> float:
+    """A threshold that abstains at the lowest `count` of the sorted distinct `values`.
 
-    It lies a little above the last of them, since a model may round otherwise when it is asked about that row alone.
+    It lies a little above the last of them, since a model may round differently when it is asked about that row alone.
     """
-    if count in (0, len(values)):
-        return np.inf if count else -np.inf
+    if count == 0:
+        return -np.inf
+    if count == len(values):
+        return np.inf
     low, high = values[count - 1 : count + 1]
     above = low + min(abs(low) * values.dtype.type(1e-6), (high - low) / 2)
     return float(above if above < high else low)
 
 
-def in_words(threshold: float) -> str:
-    return {-np.inf: "always", np.inf: "never"}.get(threshold, f"confidence > {threshold:.5g}")
+@dataclasses.dataclass(frozen=True, repr=False)
+class Rule:
+    """Call it on new rows of features, or for `FromScores` on new scores, for a prediction or None for each row.
+
+    `Abstention.rule` makes one. `pickle` and `joblib` save it with its models, and with the rows that it was chosen on.
+    """
+
+    _panel: Panel
+    _expert: Expert
+
+    @property
+    def name(self) -> str:
+        """The rule in words."""
+        return self._expert.name
+
+    @property
+    def threshold(self) -> float | None:
+        """It predicts where its model's confidence is above this. None if it abstains by another rule."""
+        return self._expert.threshold
+
+    def __call__(self, new: NewRows) -> np.ndarray:
+        forecast = next(itertools.islice(self._panel.forecasts(new), self._expert.predictor, None))
+        labels = decode_labels(forecast.predicted, self._panel.data.classes).astype(object)
+        return np.where(who_predicts([self._expert], forecast)[:, 0], labels, np.array(None))
+
+    def __repr__(self) -> str:
+        return f"<Rule: {self.name}>"
+
+    def __reduce__(self) -> tuple[Callable[[bytes], "Rule"], tuple[bytes]]:
+        """Users' models and losses may be lambdas or a notebook's functions, which cloudpickle saves by value."""
+        import cloudpickle
+
+        return Rule._from_bytes, (cloudpickle.dumps(vars(self)),)
+
+    @staticmethod
+    def _from_bytes(saved: bytes) -> "Rule":
+        return Rule(**pickle.loads(saved))
+
+
+class Inputs(NamedTuple):
+    """The rows that a panel is asked about, encoded as the data set's own are.
+
+    Attributes:
+        features: (rows, features) with missing cells filled in.
+        missing: (rows, features) which cells were missing; None if none was.
+    """
+
+    features: np.ndarray
+    missing: np.ndarray | None
+
+    @staticmethod
+    def of(data: Dataset, new: NewRows = None) -> "Inputs":
+        """The rows of `data`, or `new` ones: a data set, a DataFrame or dict as the file had them, or encoded numbers.
+
+        A vector is one row, unless there is one feature.
+        """
+        if new is None:
+            return Inputs(data.features, data.missing)
+        if isinstance(new, Dataset):
+            if new.feature_names != data.feature_names:
+                raise InputError(f"{new.name} has other features than {data.name}. Load it with like=.")
+            return Inputs(new.features, new.missing)
+        rows = as_pandas(new)
+        if hasattr(rows, "keys"):
+            frame = _as_frame(rows)
+            if data.schema is not None:
+                return Inputs(*encode_rows(data, frame)[:2])
+            if set(data.feature_names) <= set(frame.columns):
+                rows = frame[list(data.feature_names)]
+            elif not are_unnamed(data.feature_names):
+                raise InputError(f"The new rows must have the columns {', '.join(data.feature_names):.200}.")
+        return _from_numbers(data, rows)
+
+    def matrix(self, block: slice, keep_missing: bool) -> np.ndarray:
+        """A writable copy of some rows, with NaN in the missing cells if `keep_missing`."""
+        if keep_missing and self.missing is not None:
+            return np.where(self.missing[block], np.nan, self.features[block])
+        return self.features[block].copy()
+
+
+def are_unnamed(feature_names: tuple[str, ...]) -> bool:
+    """Whether features have only the default names x0, x1, ..."""
+    return feature_names == tuple(f"x{index}" for index in range(len(feature_names)))
+
+
+def _as_frame(rows: Any) -> "pd.DataFrame":
+    """A DataFrame, or one row as a dict or a Series, as a DataFrame."""
+    import pandas as pd
+
+    return rows if isinstance(rows, pd.DataFrame) else pd.DataFrame([dict(rows)])
+
+
+def _from_numbers(data: Dataset, rows: ArrayLike) -> Inputs:
+    """Rows that are already encoded, in which NaN marks a missing cell."""
+    width = len(data.feature_names)
+    try:
+        matrix = np.array(rows, data.features.dtype, ndmin=1)
+    except (TypeError, ValueError):
+        raise InputError(f"The features must be numbers, as in {data.name}, not {rows!r:.60}.") from None
+    if matrix.ndim == 1:
+        matrix = matrix.reshape(-1, 1 if width == 1 else len(matrix))
+    if matrix.shape[1:] != (width,):
+        raise InputError(f"The features must be rows of {width} numbers, but have shape {matrix.shape}.")
+    missing = np.isnan(matrix)
+    for column in np.flatnonzero(missing.any(0)).tolist():
+        matrix[missing[:, column], column] = filling(data, column)
+    return Inputs(check_numbers("The features", matrix), missing if missing.any() else None)

@@ -1,14 +1,23 @@
-"""Everything that a simulation needs to know of one draw of experts on a data set."""
+"""The table that a run reads: what one draw of experts does on every row of a data set, and its regions."""
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from sleepjax.errors import InputError
 from sleepjax.protocol.pytrees import pytree, static
 
-LEVELS = 26  # of a predictor's confidence
+if TYPE_CHECKING:
+    from sleepjax.experts.panel import Panel
+
+LEVELS = 26  # into which a predictor's confidence is binned
+MAX_REGIONS = 100_000
+_EXACT_PATTERNS = 12  # By default, up to this many patterns are each a region.
+_COARSE_REGIONS = 8  # More are grouped into at most this many regions,
+_COARSE_ROWS = 100  # of at least this many rows each.
 _BLOCK = 2**20  # numbers worked on at a time
 
 
@@ -19,47 +28,70 @@ def row_blocks(rows: int, columns: int) -> Iterator[slice]:
 
 
 class RowGroups:
-    """Sums rows by their group. They are added 255 at a time in their own type, so that flags fit a byte."""
+    """Sums the rows of a matrix by group. They are added 255 at a time in their own dtype, so that flags fit a byte.
+
+    Attributes:
+        sizes: (count,) the number of rows in each group.
+        present: the groups that have any rows.
+    """
 
     def __init__(self, groups: np.ndarray, count: int) -> None:
         self.sizes = np.bincount(groups, minlength=count)
-        self._order = np.argsort(groups.astype(np.min_scalar_type(count)), kind="stable").astype(np.int32)
         self.present = np.flatnonzero(self.sizes)
+        self._order = np.argsort(groups.astype(np.min_scalar_type(count)), kind="stable").astype(np.int32)
         ends = np.cumsum(self.sizes[self.present])
-        self._bounds = np.union1d(np.arange(0, len(groups), 255), ends).astype(np.int32)
-        self._firsts = np.searchsorted(self._bounds, np.append(0, ends[:-1]))
+        self._batch_bounds = np.union1d(np.arange(0, len(groups), 255), ends).astype(np.int32)
+        self._first_batches = np.searchsorted(self._batch_bounds, np.append(0, ends[:-1]))
 
     def sums(self, rows: np.ndarray) -> np.ndarray:
-        """A row for each group that is `present`."""
+        """One row of sums for each group that is `present`."""
         from scipy.sparse import csr_array
 
-        shape = len(self._bounds) - 1, len(rows)
-        batches = csr_array((np.ones(len(rows), rows.dtype), self._order, self._bounds), shape)
-        return np.add.reduceat(batches @ rows, self._firsts, dtype=float)
+        shape = len(self._batch_bounds) - 1, len(rows)
+        batches = csr_array((np.ones(len(rows), rows.dtype), self._order, self._batch_bounds), shape)
+        return np.add.reduceat(batches @ rows, self._first_batches, dtype=float)
 
 
 @pytree
 class ExpertTable:
     """The experts' losses and abstentions, and the means that regret is measured with. Build one with `of`.
 
-    Expert `f * members + m` abstains by function f. If the experts are factored, it predicts with predictor m; if not,
-    there is one member and it predicts with `predictor[f]`.
+    *Factored* experts pair every predictor with every abstention function: expert `f * members + m` is function f with
+    predictor m. *Unfactored* experts each have a function of their own: there is one member, and expert f predicts
+    with `predictor[f]`. A *pattern* is a set of functions that predict together on some row, which is an awake set. A
+    *region* is one pattern, or a group of them. The arrays are NumPy's on the host, and JAX's inside a run.
+
+    Attributes:
+        errors: (rows, predictors) the loss of predicting, in [0, 1]; uint8 under the zero-one loss.
+        pattern: (rows,) each row's pattern.
+        accepts: (patterns, functions) whether each function predicts.
+        region: (patterns,) each pattern's region.
+        predictor: (functions,) each function's predictor; None if factored.
+        means: (regions, members) if factored, else (regions, functions): the mean loss where the expert predicts.
+        best: (patterns,) the lowest of those means among the predicting experts; infinite if none predicts.
+        leader: (patterns,) the expert that has it.
+        error_rate: (experts,) the loss on predictions, averaged over all rows.
+        abstention_rate: (experts,) the share of rows abstained on. Mean loss is `error_rate + cost * abstention_rate`.
+        levels: (rows, predictors) each predictor's confidence, binned into `LEVELS`; None if they state none.
+        offers: (patterns, predictors) each predictor's first expert that predicts, or -1; None without `levels`.
+        exact_regions: whether each region is one pattern.
+        panel: the predictors themselves, for new rows. It is no part of the pytree, and stays on the host.
     """
 
-    errors: Any  # (rows, predictors): losses in [0, 1], as uint8 if all are 0 or 1
-    pattern: Any  # (rows,): which row of `accepts` holds
-    accepts: Any  # (patterns, functions): who predicts
-    region: Any  # (patterns,)
-    predictor: Any  # (functions,), or None if factored
-    means: Any  # (regions, members if factored else functions): mean loss where the expert predicts
-    best: Any  # (patterns,): the lowest mean of a predicting expert; infinite if none predicts
-    leader: Any  # (patterns,): that expert
-    error_rate: Any  # (experts,): an expert's mean loss is this plus the cost times its abstention rate
-    abstention_rate: Any
-    levels: Any  # (rows, predictors): how sure each is, from 0 up; None if they do not say
-    offers: Any  # with `levels`, (patterns, predictors): the first expert of each that predicts, or -1
-    exact_regions: bool = static()  # each region is one pattern
-    panel: ClassVar[Any] = None  # the experts themselves, whose `answer` judges new rows; it stays on the host
+    errors: Any
+    pattern: Any
+    accepts: Any
+    region: Any
+    predictor: Any
+    means: Any
+    best: Any
+    leader: Any
+    error_rate: np.ndarray
+    abstention_rate: np.ndarray
+    levels: Any
+    offers: Any
+    exact_regions: bool = static()
+    panel: ClassVar["Panel | None"] = None
 
     @staticmethod
     def of(
@@ -69,44 +101,37 @@ class ExpertTable:
         predictor: np.ndarray | None = None,
         region: np.ndarray | None = None,
         levels: np.ndarray | None = None,
-        panel: Any = None,
+        panel: "Panel | None" = None,
         by_pattern: RowGroups | None = None,
     ) -> "ExpertTable":
-        """The table of factored experts, or with `predictor` of unfactored ones, whose patterns `region` may group."""
+        """The table of factored experts, or with `predictor` of unfactored ones, whose patterns `region` may group.
+
+        Args:
+            by_pattern: the rows grouped by `pattern`, if many draws share that work.
+        """
         assert region is None or predictor is not None
         if predictor is None and errors.shape[1] == 1:
             predictor = np.zeros(accepts.shape[1], np.int32)
-        groups = np.arange(len(accepts)) if region is None else region
-        if predictor is None:  # all of a region's rows count, for the functions that predict in it
-            by_pattern, totals = (
-                by_pattern or RowGroups(pattern, len(accepts)),
-                np.zeros((len(accepts), errors.shape[1])),
-            )
-            totals[by_pattern.present], counts = by_pattern.sums(errors), accepts * by_pattern.sizes[:, None]
-            means = totals / np.maximum(counts.max(1, keepdims=True), 1)
-            best, leader = np.where(accepts.any(1), means.min(1), np.inf), accepts.argmax(1) * errors.shape[1]
-            leader, totals = leader + means.argmin(1), accepts.T.astype(float) @ totals
+        if region is None:
+            region = np.arange(len(accepts))
+        if predictor is None:
+            found = _factored_means(errors, accepts, by_pattern or RowGroups(pattern, len(accepts)))
         else:
-            totals, counts = _region_sums(errors, pattern, accepts, predictor, groups)
-            means = totals / np.maximum(counts, 1)
-            best, leader, totals = np.empty(len(accepts)), np.empty(len(accepts), int), totals.sum(0)[:, None]
-            for block in row_blocks(*accepts.shape):
-                offered = np.where(accepts[block], means[groups[block]], np.inf)
-                best[block], leader[block] = offered.min(1), offered.argmin(1)
+            found = _unfactored_means(errors, pattern, accepts, predictor, region)
         table = ExpertTable(
             errors=errors,
             pattern=pattern.astype(np.int32, copy=False),
             accepts=accepts,
-            region=groups.astype(np.int32),
+            region=region.astype(np.int32),
             predictor=None if predictor is None else predictor.astype(np.int32),
-            means=means.astype(np.float32),
-            best=best.astype(np.float32),
-            leader=leader.astype(np.int32),
-            error_rate=(totals / len(errors)).astype(np.float32).ravel(),
-            abstention_rate=np.repeat(1 - counts.sum(0) / len(errors), totals.shape[1]).astype(np.float32),
+            means=found.means.astype(np.float32),
+            best=found.best.astype(np.float32),
+            leader=found.leader.astype(np.int32),
+            error_rate=(found.total_error / len(errors)).astype(np.float32),
+            abstention_rate=(1 - found.rows_predicted / len(errors)).astype(np.float32),
             levels=levels,
-            offers=None if levels is None else first_experts(accepts, predictor),
-            exact_regions=len(np.unique(groups)) == len(accepts),
+            offers=None if levels is None or predictor is None else first_experts(accepts, predictor),
+            exact_regions=len(np.unique(region)) == len(accepts),
         )
         vars(table)["panel"] = panel
         return table
@@ -117,20 +142,21 @@ class ExpertTable:
 
     @property
     def members(self) -> int:
+        """The number of experts that share each function."""
         return self.errors.shape[1] if self.predictor is None else 1
 
     @property
     def binary(self) -> bool:
         return self.errors.dtype == np.uint8
 
-    def predictor_of(self, expert: Any) -> Any:
+    def predictor_of(self, expert: int | np.ndarray) -> int | np.ndarray:
         return expert % self.members if self.predictor is None else self.predictor[expert]
 
-    def mean_losses(self, cost: Any) -> np.ndarray:
+    def mean_losses(self, cost: ArrayLike) -> np.ndarray:
         """Each expert's mean loss, where abstaining has one cost or one for each row."""
         if np.ndim(cost) == 0:
-            return self.error_rate + cost * self.abstention_rate
-        paid = np.bincount(self.pattern, cost, len(self.accepts)) / len(self.pattern)
+            return self.error_rate + np.multiply(cost, self.abstention_rate)
+        paid = np.bincount(self.pattern, np.asarray(cost), len(self.accepts)) / len(self.pattern)
         return self.error_rate + np.repeat(np.einsum("p,pf->f", paid, ~self.accepts), self.members)
 
     @cached_property
@@ -139,8 +165,8 @@ class ExpertTable:
 
     @cached_property
     def subsets(self) -> np.ndarray:
-        """Entry (i, j) is true if function j predicts only where function i does."""
-        conflict = np.zeros((self.functions,) * 2, bool)
+        """(functions, functions): entry (i, j) is true if function j predicts only where function i does."""
+        conflict = np.zeros((self.functions, self.functions), bool)
         for block in row_blocks(*self.accepts.shape):
             accepts = self.accepts[block].astype(np.float32)
             conflict |= (1 - accepts).T @ accepts > 0
@@ -148,24 +174,99 @@ class ExpertTable:
 
     @cached_property
     def unnested(self) -> bool:
+        """Whether no function predicts only where another does."""
         return int(self.subsets.sum()) == self.functions
 
 
-def first_experts(accepts: np.ndarray, predictor: Any) -> np.ndarray:
-    """For each row of `accepts` and each predictor, its first expert that predicts, or -1. Experts are in its order."""
+class _Means(NamedTuple):
+    """`means`, `best` and `leader` as in `ExpertTable`, and two sums for each expert."""
+
+    means: np.ndarray
+    best: np.ndarray
+    leader: np.ndarray
+    total_error: np.ndarray
+    rows_predicted: np.ndarray
+
+
+def _factored_means(errors: np.ndarray, accepts: np.ndarray, by_pattern: RowGroups) -> _Means:
+    """Each pattern is a region, and a predictor has one mean there with every function that predicts."""
+    members = errors.shape[1]
+    totals = np.zeros((len(accepts), members))
+    totals[by_pattern.present] = by_pattern.sums(errors)
+    counts = accepts * by_pattern.sizes[:, None]
+    means = totals / np.maximum(counts.max(1, keepdims=True), 1)
+    return _Means(
+        means=means,
+        best=np.where(accepts.any(1), means.min(1), np.inf),
+        leader=accepts.argmax(1) * members + means.argmin(1),
+        total_error=(accepts.T.astype(float) @ totals).ravel(),
+        rows_predicted=np.repeat(counts.sum(0), members),
+    )
+
+
+def _unfactored_means(
+    errors: np.ndarray, pattern: np.ndarray, accepts: np.ndarray, predictor: np.ndarray, region: np.ndarray
+) -> _Means:
+    """An expert's mean in a region is over just those of its rows on which it predicts."""
+    regions = int(region.max()) + 1
+    totals, counts = np.zeros((2, regions, accepts.shape[1]))
+    for block in row_blocks(len(errors), accepts.shape[1]):
+        predicting = accepts[pattern[block]].view(np.uint8)
+        by_region = RowGroups(region[pattern[block]], regions)
+        totals[by_region.present] += by_region.sums(errors[block][:, predictor] * predicting)
+        counts[by_region.present] += by_region.sums(predicting)
+    means = totals / np.maximum(counts, 1)
+    best = np.empty(len(accepts))
+    leader = np.empty(len(accepts), int)
+    for block in row_blocks(*accepts.shape):
+        offered = np.where(accepts[block], means[region[block]], np.inf)
+        best[block] = offered.min(1)
+        leader[block] = offered.argmin(1)
+    return _Means(means, best, leader, totals.sum(0), counts.sum(0))
+
+
+def first_experts(accepts: np.ndarray, predictor: np.ndarray) -> np.ndarray:
+    """For each row of `accepts` and each predictor, its first expert that predicts, or -1. `predictor` is sorted."""
     count = accepts.shape[1]
     numbers = np.where(accepts, np.arange(count, dtype=np.int16), np.int16(count))
     first = np.minimum.reduceat(numbers, np.unique(predictor, return_index=True)[1], axis=1)
     return np.where(first < count, first, np.int16(-1))
 
 
-def _region_sums(
-    errors: np.ndarray, pattern: np.ndarray, accepts: np.ndarray, predictor: np.ndarray, groups: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each region and unfactored expert: its summed errors, and the rows that it predicts on."""
-    totals, counts = np.zeros((2, int(groups.max()) + 1, accepts.shape[1]))
-    for block in row_blocks(len(errors), accepts.shape[1]):
-        predicting, regions = accepts[pattern[block]].view(np.uint8), RowGroups(groups[pattern[block]], len(totals))
-        totals[regions.present] += regions.sums(errors[block][:, predictor] * predicting)
-        counts[regions.present] += regions.sums(predicting)
-    return totals, counts
+def group_patterns(accepts: np.ndarray, rows: np.ndarray, rows_per_region: int | str | None) -> np.ndarray:
+    """The region of each pattern of unfactored experts. No label is used.
+
+    The patterns are ranked by how many experts predict, so that inputs of like confidence lie together, and the ranking
+    is cut whenever a region has enough rows. Rows where nobody predicts teach nothing, so they do not count.
+
+    Args:
+        accepts: (patterns, experts) who predicts.
+        rows: (patterns,) how many rows have each pattern.
+
+    >>> group_patterns(np.array([[1, 1], [0, 1], [1, 0]], bool), np.array([9, 4, 4]), 5).tolist()
+    [1, 0, 0]
+    """
+    if rows_per_region in ("exact", 1) or (rows_per_region is None and len(rows) <= _EXACT_PATTERNS):
+        _check_region_count(len(rows))
+        return np.arange(len(rows))
+    least = max(_COARSE_ROWS, int(rows.sum()) // _COARSE_REGIONS) if rows_per_region is None else int(rows_per_region)
+    predicting = accepts.sum(1, dtype=np.int32)
+    order = np.argsort(predicting, kind="stable")
+    rows_so_far = np.cumsum(np.where(predicting > 0, rows, 0)[order])
+    starts_region = np.zeros(len(rows), np.int32)
+    rows_grouped = 0
+    for count in range(1, len(rows)):
+        _check_region_count(count)
+        last = np.searchsorted(rows_so_far, rows_grouped + least)
+        if last >= len(rows) or rows_so_far[-1] - rows_so_far[last] < least:
+            break
+        starts_region[last + 1] = 1
+        rows_grouped = rows_so_far[last]
+    region = np.empty(len(rows), np.int32)
+    region[order] = np.cumsum(starts_region)
+    return region
+
+
+def _check_region_count(regions: int) -> None:
+    if regions > MAX_REGIONS:
+        raise InputError(f"These experts make more regions than the limit of {MAX_REGIONS:,}. Raise rows_per_region.")

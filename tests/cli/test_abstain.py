@@ -9,7 +9,7 @@ import pytest
 import sleepjax as sj
 from benchmarks.advice import stream
 from sleepjax.cli import views
-from sleepjax.cli.advising import Adviser
+from sleepjax.cli.deferring import Adviser
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(200, 2))

@@ -7,8 +7,8 @@ from scipy.stats import beta, hypergeom
 import sleepjax as sj
 from benchmarks.advice import MISTAKES, stated_and_true
 from sleepjax.experts import trained
-from sleepjax.experts.ordering import lateness
-from sleepjax.experts.uncertainty import effective_size, is_plainly_higher, mean_interval
+from sleepjax.experts.baselines import effective_size, mean_interval, significantly_higher
+from sleepjax.experts.leakage import lateness
 
 HELD_OUT = "threshold, cross-validated"
 
@@ -50,7 +50,7 @@ def test_repeated_rows_count_once():
 @pytest.mark.parametrize("mistakes", [1, 3, 10, 100])
 def test_independent_rows_seldom_seem_to_get_worse(mistakes):
     late = np.arange(mistakes + 1)
-    alarms = [is_plainly_higher(np.arange(300) < count, np.arange(600) < mistakes - count) for count in late]
+    alarms = [significantly_higher(np.arange(300) < count, np.arange(600) < mistakes - count) for count in late]
     assert hypergeom.pmf(late, 900, mistakes, 300) @ alarms < 0.006
     assert alarms[-1] == (mistakes >= 10)
 

@@ -2,19 +2,21 @@
 
 import dataclasses
 import weakref
+from collections.abc import Hashable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
 
-from sleepjax.errors import InputError, check_choice, check_numbers
+from sleepjax.errors import InputError, check_choice, check_count, check_numbers
 from sleepjax.experts.base import Experts
 from sleepjax.experts.baselines import Baselines
-from sleepjax.experts.description import ExpertDescription, summarise
+from sleepjax.experts.forecast import Loss, LossFunction
 from sleepjax.experts.hyperplanes import Hyperplanes
-from sleepjax.experts.loss import Loss
-from sleepjax.experts.ordering import kept_in_order
-from sleepjax.experts.rule import Rule
+from sleepjax.experts.leakage import kept_in_order
+from sleepjax.experts.panel import Rule, experts_of
 from sleepjax.experts.table import ExpertTable
 from sleepjax.io.datasets.dataset import Dataset
 from sleepjax.io.datasets.row_labels import by_rows_of
@@ -25,15 +27,18 @@ from sleepjax.protocol.axes import Axis, find_axes
 from sleepjax.protocol.keys import draw_rng, key_words
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
 
 _EXPERTS = 2  # the part of a draw that the experts' generator serves
+_FEW_ROWS = 20  # in a region
 
-# Environments that differ only in their cost share these arrays, for as long as some instance holds them.
-_tables: weakref.WeakValueDictionary[Any, ExpertTable] = weakref.WeakValueDictionary()
+# Environments that differ only in their cost share tables and features, for as long as some instance holds them.
+# A table's key is (`_table_key`, the draw), where the draw is None unless the experts are random.
+_tables: weakref.WeakValueDictionary[tuple[Hashable, Hashable], ExpertTable] = weakref.WeakValueDictionary()
 _features: weakref.WeakKeyDictionary[Dataset, np.ndarray] = weakref.WeakKeyDictionary()
-# What all draws of random experts have in common: their summary.
-_outlines: weakref.WeakKeyDictionary[Dataset, dict[Any, str]] = weakref.WeakKeyDictionary()
+# All draws of random experts have the same regions. Their summary is kept, so that `notes` need not make a draw.
+_summaries: weakref.WeakKeyDictionary[Dataset, dict[Experts, str]] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -62,7 +67,7 @@ class Abstention(Drawable):
     cost: Any
     experts: Experts = dataclasses.field(default_factory=Hyperplanes)
     _: dataclasses.KW_ONLY
-    loss: Any = None
+    loss: str | LossFunction | ArrayLike | None = None
     scale: float | None = None
     order: str | None = None
     replay: bool = False
@@ -79,19 +84,21 @@ class Abstention(Drawable):
         if self.replay and self.order not in (None, "given"):
             raise InputError(f'replay=True means order="given", which order={self.order!r} contradicts.')
         if np.iterable(self.loss) and not isinstance(self.loss, str):
-            object.__setattr__(self, "loss", self._loss.rule)
+            object.__setattr__(self, "loss", self._loss.definition)
         self.experts.check_data(self.data, self._loss)
         self.forget_user_code()
 
     @property
     def notes(self) -> str:
         """The experts, the rows in each region and the loss, in a sentence."""
-        env = self._at_one_cost
-        return f"{env._outline() if env.experts.random else summarise(env._table())}; {env._loss}."
+        env = self._unswept
+        summary = _summaries.get(env.data, {}).get(env.experts) or _summarise(env._table())
+        return f"{summary}; {env._loss}."
 
-    def describe(self, key: Any = 0, index: int = 0) -> ExpertDescription:
+    def describe(self, key: int | Array = 0, index: int = 0) -> "ExpertDescription":
         """Tables of the regions and of the experts of draw `index`, to print or to look into."""
-        return ExpertDescription.of(self.table(key, index), self.notes)
+        table = self.table(key, index)
+        return ExpertDescription(self.notes, _describe_regions(table), _describe_experts(table))
 
     def baselines(self) -> "xr.Dataset":
         """The mean loss over all rows of rules that learn nothing online, by cost: the `bounds=` for `sj.plot`.
@@ -105,18 +112,18 @@ class Abstention(Drawable):
         """
         import xarray as xr
 
-        ordered = self.replay or self.order == "given" or kept_in_order(self.data)
-        rules, swept = Baselines(self.table(), self.data, self._at_one_cost._loss, ordered), isinstance(self.cost, Axis)
-        means = [
-            {name: losses.mean() for name, losses in rules.losses(self._checked_cost(cost)).items()}
-            for cost in (self.cost.values if swept else [self.cost])
-        ]
-        if not swept:
-            return xr.Dataset(means[0])
-        variables = {name: (self.cost.name, [one[name] for one in means]) for name in means[0]}
+        baselines = Baselines(self.table(), ordered=self._order == "given" or kept_in_order(self.data))
+
+        def mean_losses(cost: ArrayLike) -> dict[str, float]:
+            return {name: losses.mean() for name, losses in baselines.losses(self._checked_cost(cost)).items()}
+
+        if not isinstance(self.cost, Axis):
+            return xr.Dataset(mean_losses(self.cost))
+        by_cost = [mean_losses(cost) for cost in self.cost.values]
+        variables = {name: (self.cost.name, [means[name] for means in by_cost]) for name in by_cost[0]}
         return xr.Dataset(variables, {self.cost.name: list(self.cost.labels or self.cost.values)})
 
-    def rule(self, expert: int | str | None = None, *, cost: Any = None) -> Rule:
+    def rule(self, expert: int | str | None = None, *, cost: ArrayLike | None = None) -> Rule:
         """A function from new inputs to predictions, with None where it defers.
 
         Args:
@@ -130,48 +137,35 @@ class Abstention(Drawable):
         >>> rule, rule([0.7, -5.0]).tolist()
         (<Rule: sign, confidence > 1>, [None, 'no'])
         """
-        table, env = self.table(), self._at_one_cost
-        if not env.experts.judges_new_rows:
+        table = self.table()
+        if table.panel is None or not self.experts.judges_new_rows:
             raise InputError("These experts hold nothing that could judge a new input. describe() lists what they do.")
         if expert is None:
-            if cost is None and env is not self:
+            if cost is None and self._unswept is not self:
                 raise InputError("The cost is swept, so give rule the cost= that it is for.")
             cost = self._checked_cost(self.cost if cost is None else cost)
-            if table.levels is not None:
-                best = Baselines(table, self.data, env._loss).best_threshold(cost)
-                return Rule.of_threshold(table, self.data.classes, *best)
+            if table.levels is not None:  # The predictors state a confidence, so any threshold on it will do.
+                return Rule(table.panel, Baselines(table).best_threshold(cost))
             expert = int(table.mean_losses(cost).argmin())
-        return Rule.of_expert(table, self.data.classes, expert)
+        experts = experts_of(table)
+        if isinstance(expert, str):
+            names = [one.name for one in experts]
+            check_choice("expert", expert, names)
+            expert = names.index(expert)
+        return Rule(table.panel, experts[check_count("expert", expert, 0, len(experts) - 1)])
 
-    def table(self, key: Any = 0, index: int = 0) -> ExpertTable:
+    def table(self, key: int | Array = 0, index: int = 0) -> ExpertTable:
         """What the experts of draw `index` do on every row."""
         self.forget_user_code()
-        return self._table(key, index)
+        return self._unswept._table(key, index)
 
     def forget_user_code(self) -> None:
         """Forget the tables that came from a user's own code, which may compute something else by now."""
-        env = self._at_one_cost
+        env = self._unswept
         if env.experts.runs_user_code or callable(env.loss):
-            for name in list(_tables):
-                if name[:-1] == env._table_name:
-                    _tables.pop(name, None)
-
-    def _table(self, key: Any = 0, index: int = 0) -> ExpertTable:
-        if (env := self._at_one_cost) is not self:
-            return env._table(key, index)
-        name = *self._table_name, (*np.asarray(key_words(key)).tolist(), index) if self.experts.random else None
-        table = _tables.get(name)
-        if table is None:
-            table = _tables[name] = self.experts.tabulate(self.data, self._loss, draw_rng(key, index, _EXPERTS))
-        if not self.experts.random:
-            self._kept[:] = [table]
-        elif self._family not in (outlines := _outlines.setdefault(self.data, {})):
-            outlines[self._family] = summarise(table)
-        return table
-
-    @property
-    def _table_name(self) -> tuple[Any, ...]:
-        return self.data, self.experts, self._loss.identity
+            for table_key, draw in list(_tables):
+                if table_key == env._table_key:
+                    _tables.pop((table_key, draw), None)
 
     def make_instance(self, key: np.ndarray, index: int, analyse: bool) -> AbstentionInstance:
         if self.data not in _features:
@@ -185,10 +179,31 @@ class Abstention(Drawable):
             subsets=table.subsets if analyse else None,
             unnested=analyse and table.unnested,
             bounded=bool(self._cost.max() <= 1),
-            order=self.order or ("given" if self.replay else "resampled"),
+            order=self._order,
         )
 
-    def _checked_cost(self, cost: Any) -> np.ndarray:
+    def _table(self, key: int | Array | np.ndarray = 0, index: int = 0) -> ExpertTable:
+        """The shared table of an environment that is not swept."""
+        draw = (*np.asarray(key_words(key)).tolist(), index) if self.experts.random else None
+        table = _tables.get((self._table_key, draw))
+        if table is None:
+            table = self.experts.tabulate(self.data, self._loss, draw_rng(key, index, _EXPERTS))
+            _tables[self._table_key, draw] = table
+        if not self.experts.random:
+            vars(self)["_kept_table"] = table  # Every draw has this one, so it lives as long as the environment.
+        elif self.experts not in (summaries := _summaries.setdefault(self.data, {})):
+            summaries[self.experts] = _summarise(table)
+        return table
+
+    @property
+    def _table_key(self) -> Hashable:
+        return self.data, self.experts, self._loss.cache_key
+
+    @property
+    def _order(self) -> str:
+        return self.order or ("given" if self.replay else "resampled")
+
+    def _checked_cost(self, cost: ArrayLike) -> np.ndarray:
         costs = np.array(check_numbers("cost", by_rows_of(self.data, "cost", cost), 0, 1e20, ndim=(0, 1)))
         if costs.ndim and len(costs) != len(self.data):
             raise InputError(
@@ -198,35 +213,91 @@ class Abstention(Drawable):
         return costs
 
     @cached_property
-    def _cost(self) -> Any:
+    def _cost(self) -> np.float32 | np.ndarray:
         return np.float32(self.cost)
-
-    def _outline(self) -> str:
-        if self._family not in _outlines.get(self.data, {}):
-            self._table()
-        return _outlines[self.data][self._family]
-
-    @property
-    def _family(self) -> tuple[Experts, bool]:
-        return self.experts, self._loss.binary
 
     @cached_property
     def _loss(self) -> Loss:
         return Loss.on(self.data, self.loss, self.scale)
 
     @property
-    def _at_one_cost(self) -> "Abstention":
-        """This environment, or if its cost is swept one with the same table."""
-        return self._costless if next(find_axes(self), None) else self
+    def _unswept(self) -> "Abstention":
+        """This environment, or if its cost is swept one with a single cost and the same table."""
+        return self._at_zero_cost if next(find_axes(self), None) else self
 
     @cached_property
-    def _costless(self) -> "Abstention":
+    def _at_zero_cost(self) -> "Abstention":
         env = dataclasses.replace(self, cost=0.0)
         if axis := next(find_axes(env), None):
             raise InputError(f"The experts' table varies over the axis {axis.name!r}. Give that setting one value.")
         return env
 
-    @cached_property
-    def _kept(self) -> list[ExpertTable]:
-        """Holds the table of experts that are the same in every draw."""
-        return []
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class ExpertDescription:
+    """The experts on the whole data set.
+
+    Attributes:
+        regions: for each region with rows: its `rows`, its `awake_sets`, the mean number of experts `predicting`, and
+            `best_error`, the mean loss of its best predicting experts. Abstaining pays at costs below that.
+        experts: each `expert`'s `coverage`, and its `error`: the mean loss where it predicts. Experts that predict
+            where a confidence exceeds a threshold also give their `model` and that `threshold`.
+    """
+
+    notes: str
+    regions: "pd.DataFrame"
+    experts: "pd.DataFrame"
+
+    def __repr__(self) -> str:
+        tables = (table.to_string(max_rows=24, float_format="{:.3f}".format) for table in (self.regions, self.experts))
+        return "\n\n".join([self.notes, *tables])
+
+
+def _describe_regions(table: ExpertTable) -> "pd.DataFrame":
+    import pandas as pd
+
+    rows = np.bincount(table.pattern, minlength=len(table.accepts))
+    predicting = table.accepts.sum(1) * table.members
+    best_errors = table.errors[np.arange(len(table.pattern)), table.predictor_of(table.leader[table.pattern])]
+    sums_by_pattern = {
+        "rows": rows,
+        "awake_sets": rows > 0,
+        "predicting": predicting * rows,
+        "best_error": np.bincount(table.pattern, best_errors, len(rows)) * (predicting > 0),
+        "covered": rows * (predicting > 0),
+    }
+    regions = pd.DataFrame(sums_by_pattern).groupby(table.region).sum().rename_axis("region").query("rows > 0").copy()
+    regions["predicting"] /= regions["rows"]
+    regions["best_error"] /= regions.pop("covered")
+    return regions
+
+
+def _describe_experts(table: ExpertTable) -> "pd.DataFrame":
+    import pandas as pd
+
+    experts = experts_of(table)
+    frame = pd.DataFrame({"expert": [expert.name for expert in experts]})
+    if table.panel is not None and experts[0].threshold is not None:
+        frame["model"] = [table.panel.names[expert.predictor] for expert in experts]
+        frame["threshold"] = [expert.threshold for expert in experts]
+    frame["coverage"] = 1 - table.abstention_rate.astype(float)
+    frame["error"] = table.error_rate / frame["coverage"]
+    return frame
+
+
+def _summarise(table: ExpertTable) -> str:
+    """The experts and the rows in each region, in a sentence."""
+    rows = table.rows_per_region[table.rows_per_region > 0]
+    experts = _counted(table.functions * table.members, "expert")
+    regions = _counted(len(rows), "exact region" if table.exact_regions else "coarse region")
+    text = f"{experts}; {regions} of {rows.min():,} to {rows.max():,} rows (median {np.median(rows):,.0f})"
+    if not table.exact_regions:
+        text += f", grouping {len(table.accepts):,} awake sets"
+    sparse = rows[rows < _FEW_ROWS].sum() / rows.sum()
+    if sparse > 0.1:
+        text += f"; {sparse:.0%} of rows are in regions of under {_FEW_ROWS} rows, where the best expert is mostly luck"
+    return text
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
