@@ -1,20 +1,25 @@
-"""Who is awake in each round, and which region that is."""
+"""Who is awake in each round, and which region that is. A *region* is an awake set, known by its number.
+
+`Everyone`, `Independent` and `Listed` are the three ways to wake arms. In each, `draw` gives the little that must be
+remembered of a round, from which `awake` and `region` follow. Their names and fields enter saved results' checksums.
+"""
 
 import dataclasses
 from collections.abc import Mapping, Set
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from numpy.typing import ArrayLike
 
-from sleepjax.compiler.primitives import SMALL
+from sleepjax.compiler.primitives import SMALL, materialize
 from sleepjax.errors import InputError, check_count, check_numbers
-from sleepjax.protocol.arrays import arms, pack, take, unpack
+from sleepjax.protocol.arrays import arms, pack, put, take, unpack
 from sleepjax.protocol.axes import Settings
 from sleepjax.protocol.problem import RoundKeys
 from sleepjax.protocol.pytrees import pytree, static
-from sleepjax.protocol.randomness import coins, uniform
+from sleepjax.protocol.randomness import coins, threefry_20_rounds, uniform
 
 MAX_LISTED_ARMS = 12  # independent availability has 2^K awake sets
 
@@ -25,7 +30,7 @@ def listed_regions(num_arms: int) -> int | None:
 
 
 def region_of(awake: Array) -> Array | None:
-    """Such a set's number: its flags read as a binary number, arm 0 lowest."""
+    """The number of such a set: its flags read as a binary number, arm 0 lowest."""
     return None if len(awake) > MAX_LISTED_ARMS else jnp.where(awake, 1 << arms(len(awake)), 0).sum(dtype=jnp.int32)
 
 
@@ -39,7 +44,7 @@ class AwakeSets(Settings):
     """
 
     sets: Any
-    probabilities: Any = None
+    probabilities: ArrayLike | None = None
 
     def check(self) -> None:
         # A set has no order to number the regions by, and a dict's values would be ignored.
@@ -80,6 +85,8 @@ class AwakeSets(Settings):
 
 @pytree
 class Everyone:
+    """No arm ever sleeps."""
+
     num_arms: int = static()
     num_regions = 1
 
@@ -95,16 +102,16 @@ class Everyone:
 
 @pytree
 class Independent:
-    """Each arm is awake by its own chance."""
+    """Each arm is awake by its own one of `chances`, which has shape (K,)."""
 
-    chances: Any
+    chances: Array | np.ndarray
 
     @property
     def num_regions(self) -> int | None:
         return listed_regions(len(self.chances))
 
     def draw(self, keys: RoundKeys) -> Array:
-        return coins(keys.awake, self.chances)
+        return coins(keys.awake, jnp.asarray(self.chances))
 
     def awake(self, drawn: Array) -> Array:
         return drawn
@@ -115,15 +122,22 @@ class Independent:
 
 @pytree
 class Listed:
-    """One of `masks`: drawn by the `cumulative` probabilities, or else the one that `schedule` gives the round."""
+    """One of a list of awake sets, which is drawn at random or else follows a schedule.
 
-    masks: Any
-    packed: Any  # the same, as bits
+    Attributes:
+        masks: bool (sets, K).
+        packed: the same as bits, which are quicker to fetch; or None, for many arms.
+        cumulative: (sets,): the running sum of the sets' probabilities.
+        schedule: (rounds,): each round's set.
+    """
+
+    masks: np.ndarray
+    packed: np.ndarray | None
     cumulative: Any = None
     schedule: Any = None
 
     @staticmethod
-    def of(masks: np.ndarray, cumulative: Any = None, schedule: Any = None) -> "Listed":
+    def of(masks: np.ndarray, cumulative: np.ndarray | None = None, schedule: np.ndarray | None = None) -> "Listed":
         return Listed(masks, pack(masks) if masks.shape[1] <= SMALL else None, cumulative, schedule)
 
     @property
@@ -146,7 +160,7 @@ class Listed:
 Availability = Everyone | Independent | Listed
 
 
-def availability_of(awake: Any, num_arms: int) -> Availability:
+def availability_of(awake: object, num_arms: int) -> Availability:
     """The process that an `Environment`'s `awake` describes."""
     if awake is None:
         return Everyone(num_arms)
@@ -154,14 +168,57 @@ def availability_of(awake: Any, num_arms: int) -> Availability:
         chances = np.ones(len(awake.sets)) if awake.probabilities is None else awake.probabilities
         cumulative = np.cumsum(chances, dtype=np.float64)
         return Listed.of(awake.masks(num_arms), cumulative=(cumulative / cumulative[-1]).astype(np.float32))
-    is_table = isinstance(awake, np.ndarray) and awake.dtype == bool and awake.ndim == 2 and awake.size
-    values = awake if is_table else check_numbers("awake", awake, 0, 1, ndim=(0, 1, 2))
+    if isinstance(awake, np.ndarray) and awake.dtype == bool and awake.ndim == 2 and awake.size:
+        values = awake  # which may be large, and need not be copied
+    else:
+        values = check_numbers("awake", awake, 0, 1, ndim=(0, 1, 2))
     if values.ndim and values.shape[-1] != num_arms:
         raise InputError(f"awake has shape {values.shape}, but the losses have {num_arms} arms.")
     if values.ndim < 2:
         return Everyone(num_arms) if (values == 1).all() else Independent(np.full(num_arms, values, np.float32))
-    if not is_table and not np.isin(values, (0, 1)).all():
+    if values.dtype != bool and not np.isin(values, (0, 1)).all():
         raise InputError("A table for awake must be boolean, with a row for each round.")
+    # The distinct rows are found quickest as strings of bytes.
     packed = np.ascontiguousarray(np.packbits(values.astype(bool, copy=False), axis=1))
     _, first, schedule = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
     return Listed.of(values[first].astype(bool), schedule=schedule.astype(np.int32))
+
+
+class RegionTable(NamedTuple):
+    """Numbers awake sets as they first appear, where there are too many to list.
+
+    It is a hash table with linear probing that is never more than half full.
+
+    Attributes:
+        sets: (slots, words): awake sets as bits.
+        numbers: (slots,): their regions, or -1 in an empty slot.
+        used: how many sets have been numbered.
+        region: that of the set that was looked up last, or -1 if there was no room for it.
+    """
+
+    sets: Array
+    numbers: Array
+    used: Array
+    region: Array
+
+    @staticmethod
+    def empty(capacity: int, num_arms: int) -> "RegionTable":
+        sets = jnp.zeros((2 * capacity, -(-num_arms // 32)), jnp.uint32)
+        return RegionTable(sets, jnp.full(2 * capacity, -1, jnp.int32), jnp.int32(0), jnp.int32(0))
+
+    def look_up(self, awake: Array) -> "RegionTable":
+        """The table with this set in it, and the set's number in `region`."""
+        slots, size = self.sets.shape
+        packed = pack(awake)
+        zero = jnp.uint32(0)
+        digest = threefry_20_rounds(zero, zero, packed, arms(size).astype(jnp.uint32))[0].sum(dtype=jnp.uint32)
+
+        def taken_by_another(slot: Array) -> Array:
+            return (take(self.numbers, slot) >= 0) & (take(self.sets, slot) != packed).any()
+
+        slot = lax.while_loop(taken_by_another, lambda slot: (slot + 1) % slots, (digest % slots).astype(jnp.int32))
+        found = materialize(take(self.numbers, slot))
+        new = (found < 0) & (self.used < slots // 2)
+        slot, region = jnp.where(new, slot, -1), jnp.where(new, self.used, found)
+        used = self.used + new.astype(jnp.int32)
+        return RegionTable(put(self.sets, slot, packed), put(self.numbers, slot, region), used, region)

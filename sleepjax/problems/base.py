@@ -1,12 +1,17 @@
-"""What every environment offers."""
+"""`Drawable`, the base of every environment.
+
+An environment holds a user's settings. On the host it draws *instances*, which are pytrees of arrays. An instance
+makes a *referee* for each learner, and that plays the rounds: see `sleepjax.protocol.problem`.
+"""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
-from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 
 from sleepjax.errors import InputError, check_count
 from sleepjax.protocol.axes import Settings, find_axes, parts_of
@@ -19,7 +24,7 @@ class Drawable(Settings):
     """Settings from which instances are drawn on the host."""
 
     @property
-    def arm_names(self) -> Sequence[Any] | None:
+    def arm_names(self) -> Sequence[Hashable] | None:
         return None
 
     def forget_user_code(self) -> None:
@@ -31,7 +36,7 @@ class Drawable(Settings):
             for name, _ in inspect.getmembers_static(type(self), lambda member: isinstance(member, cached_property)):
                 vars(self).pop(name, None)
 
-    def draw(self, key: Any = 0, index: Any = 0, *, analyse: bool = True) -> Instance:
+    def draw(self, key: ArrayLike = 0, index: Array | int = 0, *, analyse: bool = True) -> Instance:
         """Instance number `index`, as `simulate(..., key=key)` draws it: a pytree of arrays for `rollout`.
 
         Args:
@@ -44,7 +49,8 @@ class Drawable(Settings):
         if not any(isinstance(value, jax.core.Tracer) for value in (words, index)):
             return self.make_instance(np.asarray(words), check_count("The draw's index", index, low=0), analyse)
 
-        def on_host(words: Any, index: Any) -> Instance:
+        # Under a user's own `jit` or `vmap`, the instance is drawn by a callback.
+        def on_host(words: ArrayLike, index: Array | int) -> Instance:
             return self.make_instance(np.asarray(words), int(index), analyse)
 
         shapes = jax.eval_shape(lambda instance: instance, on_host(key_words(0), 0))
@@ -55,7 +61,7 @@ class Drawable(Settings):
         raise NotImplementedError
 
 
-def _is_user_code(setting: Any) -> bool:
+def _is_user_code(setting: object) -> bool:
     """Whether a setting is or holds a function, or an object of a user's own class."""
     if isinstance(setting, int | float):
         return False

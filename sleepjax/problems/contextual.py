@@ -2,13 +2,13 @@
 
 import dataclasses
 import weakref
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from sleepjax.compiler.primitives import materialize
 from sleepjax.errors import InputError, check_choice, check_count, check_numbers, unknown_name
@@ -18,14 +18,14 @@ from sleepjax.problems.bandit.environment import Environment
 from sleepjax.problems.bandit.losses import CoinFlips, Table, WithContext
 from sleepjax.problems.bandit.referee import BanditInstance
 from sleepjax.problems.base import Drawable
-from sleepjax.problems.labels import aligned, arm_names_of
+from sleepjax.problems.labels import Names, aligned, arm_names_of, is_pandas
 from sleepjax.problems.rows import ORDERS, Place, check_one_pass, pass_length
 from sleepjax.protocol.arrays import arms, take
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.randomness import normal
 
 MAX_WEIGHTS = 10**8  # of `Linear`
-_features: weakref.WeakValueDictionary[Any, np.ndarray] = weakref.WeakValueDictionary()
+_features: weakref.WeakValueDictionary[tuple[Dataset, tuple[int, ...]], np.ndarray] = weakref.WeakValueDictionary()
 
 
 @pytree
@@ -46,7 +46,7 @@ class Linear(CoinFlips, WithContext):
     best_in_words = "the best awake arm by its mean for the round's features"
 
     def check(self) -> None:
-        vars(self).update(num_arms=check_count("num_arms", self.num_arms), dim=check_count("dim", self.dim, low=2))
+        self._set(num_arms=check_count("num_arms", self.num_arms), dim=check_count("dim", self.dim, low=2))
         check_count("Linear's num_arms x dim", self.num_arms * self.dim, high=MAX_WEIGHTS)
 
     @property
@@ -54,9 +54,10 @@ class Linear(CoinFlips, WithContext):
         return (self.dim,)
 
     def draw(self, rng: np.random.Generator) -> "Linear":
-        slopes, drawn = rng.standard_normal((self.num_arms, self.dim - 1)), dataclasses.replace(self)
+        slopes = rng.standard_normal((self.num_arms, self.dim - 1))
         slopes *= 0.4 / np.linalg.norm(slopes, axis=1, keepdims=True)
-        vars(drawn)["weights"] = np.c_[slopes, rng.uniform(0.4, 0.6, self.num_arms)].astype(np.float32)
+        drawn = dataclasses.replace(self)
+        drawn._set(weights=np.c_[slopes, rng.uniform(0.4, 0.6, self.num_arms)].astype(np.float32))
         return drawn
 
     def start(self, key: Array) -> Array:
@@ -75,11 +76,17 @@ class Linear(CoinFlips, WithContext):
 
 @pytree
 class DataRows(WithContext):
-    """A data set's rows as rounds. Their losses are those of a `table`, or else 1 for all arms but the `labels`."""
+    """A data set's rows as rounds.
 
-    features: Any
-    labels: Any
-    table: Any
+    Attributes:
+        features: (rows, d).
+        labels: (rows,): the one arm that loses 0 and not 1; or None, if there is a table.
+        table: (rows, K): the losses, with NaN for a sleeping arm.
+    """
+
+    features: np.ndarray
+    labels: np.ndarray | None
+    table: np.ndarray | None
     num_arms: int = static()
     order: str = static()
     binary: bool = static(default=True)
@@ -108,9 +115,9 @@ class DataRows(WithContext):
         return take(self.features, state.row)
 
     def expected(self, state: Place, t: Array, region: Array | None) -> Array:
-        return (
-            take(self.table, state.row) if self.labels is None else arms(self.num_arms) != take(self.labels, state.row)
-        )
+        if self.labels is None:
+            return take(self.table, state.row)
+        return arms(self.num_arms) != take(self.labels, state.row)
 
     def present_in(self, state: Place, t: Array) -> Array:
         return ~jnp.isnan(take(self.table, state.row))
@@ -141,7 +148,7 @@ class Contextual(Drawable):
     graph: Any = None
     awake: Any = None
     _: dataclasses.KW_ONLY
-    prices: Any = None
+    prices: ArrayLike | None = None
     order: str = "shuffled"
     delay: int = 0
 
@@ -154,7 +161,7 @@ class Contextual(Drawable):
         self.make_instance(np.zeros(2, np.uint32), 0, analyse=False)
 
     @property
-    def arm_names(self) -> Sequence[Any] | None:
+    def arm_names(self) -> Names:
         return self._environment.arm_names
 
     def make_instance(self, key: np.ndarray, index: int, analyse: bool) -> BanditInstance:
@@ -162,6 +169,15 @@ class Contextual(Drawable):
 
     @cached_property
     def _environment(self) -> Environment:
+        rows, awake = self._rows(), self.awake
+        # A table for awake that only numbers its rows goes by rounds, and need not be as long as the data.
+        if np.ndim(awake) == 2 and (
+            len(awake) == len(self.data) or (is_pandas(awake) and not only_counts(awake.index))
+        ):
+            awake = by_rows_of(self.data, "awake", awake)
+        return Environment(rows, self.graph, awake, comparator="mean", delay=self.delay)
+
+    def _rows(self) -> DataRows:
         table, names, columns = self._loss_table()
         size = len(names or ()) if table is None else table.shape[1]
         if self.losses is not None and self.data.unlabelled and self.data.label_name in (names or ()):
@@ -181,15 +197,13 @@ class Contextual(Drawable):
         else:
             given = Table(table)
             rows = DataRows(features, None, given.losses, size, self.order, given.binary, given.bounded, given.has_gaps)
-        vars(rows)["_names"] = names
-        # A table for awake that only numbers its rows goes by rounds, and need not be as long as the data.
-        by_label = np.ndim(self.awake) == 2 and (len(self.awake) == len(self.data) or _labels_rows(self.awake))
-        awake = by_rows_of(self.data, "awake", self.awake) if by_label else self.awake
-        return Environment(rows, self.graph, awake, comparator="mean", delay=self.delay)
+        rows._set(_arm_names=names)
+        return rows
 
-    def _loss_table(self) -> tuple[np.ndarray | None, Sequence[Any] | None, list[int]]:
+    def _loss_table(self) -> tuple[np.ndarray | None, Names, list[int]]:
         """The losses, unless the labels give them; the arms' names; and the features' columns that they come from."""
-        data, losses = self.data, [self.losses] if isinstance(self.losses, str) else self.losses
+        data = self.data
+        losses = [self.losses] if isinstance(self.losses, str) else self.losses
         if losses is None:
             if data.classes is None:
                 raise InputError("The labels are numbers to regress on, not classes. Give the arms' losses=.")
@@ -199,23 +213,23 @@ class Contextual(Drawable):
                 raise InputError(f"losses names a column twice: {losses!r:.80}.")
             columns = [data.feature_names.index(name) for name in losses if name in data.feature_names]
             return np.column_stack([_column(data, name) for name in losses]), tuple(losses), columns
-        table, names = Table(by_rows_of(data, "losses", losses)).losses, arm_names_of(losses)
+        table = Table(by_rows_of(data, "losses", losses)).losses
+        names = arm_names_of(losses)
         if len(table) != len(data):
             raise InputError(f"losses has {len(table):,} rows, but the data has {len(data):,}.")
-        return table, names, _copies(data, table, names or ())
+        return table, names, _leaking_features(data, table, names)
 
 
-def _labels_rows(table: Any) -> bool:
-    return hasattr(table, "iloc") and not only_counts(table.index)
-
-
-def _copies(data: Dataset, table: np.ndarray, names: Sequence[Any]) -> list[int]:
+def _leaking_features(data: Dataset, table: np.ndarray, names: Names) -> list[int]:
     """The features that are columns of the loss table, by name and value, and so would give the losses away."""
-    pairs = [(data.feature_names.index(name), arm) for arm, name in enumerate(names) if name in data.feature_names]
-    known = ~np.isnan(table)
-    return [
-        place for place, arm in pairs if np.allclose(data.features[:, place][known[:, arm]], table[known[:, arm], arm])
-    ]
+    leaking = []
+    for arm, name in enumerate(names or ()):
+        if name in data.feature_names:
+            place = data.feature_names.index(name)
+            known = ~np.isnan(table[:, arm])
+            if np.allclose(data.features[known, place], table[known, arm]):
+                leaking.append(place)
+    return leaking
 
 
 def _column(data: Dataset, name: str) -> np.ndarray:
@@ -228,7 +242,7 @@ def _column(data: Dataset, name: str) -> np.ndarray:
 
 
 def _standardised(data: Dataset, left_out: tuple[int, ...]) -> np.ndarray:
-    """Environments on the same data share the array, for as long as one holds it."""
+    """The features with mean 0 and variance 1, and a constant. Environments on the same data share the array."""
     if (features := _features.get((data, left_out))) is None:
         raw = np.delete(data.features, left_out, axis=1)
         varies = np.ptp(raw, axis=0) > 0

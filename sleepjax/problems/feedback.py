@@ -1,27 +1,38 @@
-"""What a learner is shown of a round. Environments, games and `Live` all build their `Feedback` here."""
+"""The rules that every referee and `Live` share: who may play, which actions count, and what feedback shows."""
 
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from sleepjax.errors import InputError
+from sleepjax.protocol.arrays import take
 from sleepjax.protocol.learner import ExpertLayout, Feedback, Needs, Problem
 from sleepjax.protocol.problem import Cause
 from sleepjax.protocol.pytrees import pytree, static
 
 
 def reveal(
-    t: Array, action: Array, awake: Array, revealed: Any, losses: Any, own: Any, loss: Array, **more: Any
+    t: Array,
+    action: Array,
+    awake: Array,
+    revealed: Array | bool,
+    losses: Array,
+    own: Array | bool,
+    loss: Array,
+    **more: Any,
 ) -> Feedback:
     """The feedback of round `t`. A sleeping arm is never seen, and an action of -1 shows nothing.
 
     Args:
-        revealed, losses: the arms that `action` reveals, and what each arm shows.
+        revealed, losses: (K,): the arms that `action` reveals, and what each arm shows.
         own, loss: the same for the played arm alone.
         more: other fields of `Feedback`.
     """
-    seen, seen_own = revealed & awake & (action >= 0), own & (action >= 0)
+    seen = revealed & awake & (action >= 0)
+    seen_own = own & (action >= 0)
     losses, loss = jnp.where(seen, losses, 0), jnp.where(seen_own, loss, 0)
     return Feedback(action, awake & (t > 0), seen, losses, seen_own, loss, t=t, **more)
 
@@ -50,7 +61,17 @@ def check_needs(needs: Needs, problem: Problem) -> None:
         )
 
 
-def feature_faults(needs: Needs, features: Any) -> dict[Cause, Any]:
+def judge_action(action: Array, awake: Array, all_awake: bool) -> tuple[Array, dict[Cause, Array]]:
+    """The action as it counts, which is -1 if nobody is awake, and what is wrong with it."""
+    anyone = jnp.bool_(True) if all_awake else awake.any()
+    faults = {Cause.OUT_OF_RANGE: anyone & ((action < 0) | (action >= len(awake)))}
+    if not all_awake:
+        faults[Cause.ASLEEP] = anyone & ~take(awake, action)
+    return jnp.where(anyone, action, -1), faults
+
+
+def feature_faults(needs: Needs, features: ArrayLike | None) -> dict[Cause, Array]:
+    """Whether a feature is too large for a learner that has a limit."""
     if needs.largest_feature is None or features is None:
         return {}
     return {Cause.HUGE_FEATURE: (jnp.abs(features) > needs.largest_feature).any()}
@@ -58,7 +79,13 @@ def feature_faults(needs: Needs, features: Any) -> dict[Cause, Any]:
 
 @pytree
 class ExpertView:
-    """Abstention as a learner's `Needs.view` makes it appear: as arms, some of which are awake and seen."""
+    """Abstention as a problem of arms, in the form that a learner's `Needs.view` asks for.
+
+    Throughout, `accepts` has a flag for each abstention function that predicts on the round's input.
+
+    Attributes:
+        sleeping: experts that abstain are asleep, and one more arm abstains. Otherwise they are awake and pay the cost.
+    """
 
     layout: ExpertLayout
     sleeping: bool = static()
@@ -71,15 +98,15 @@ class ExpertView:
     def num_arms(self) -> int:
         return self.num_experts + self.sleeping
 
-    def by_arm(self, grid: Any, abstaining_arm: Any) -> Array:
+    def by_arm(self, grid: ArrayLike, abstaining_arm: ArrayLike) -> Array:
         """A value for each arm, from one that broadcasts over (functions, members)."""
         experts = jnp.broadcast_to(grid, (self.layout.functions, self.layout.members)).ravel()
         return jnp.append(experts, abstaining_arm) if self.sleeping else experts
 
-    def awake(self, accepts: Any) -> Array:
+    def awake(self, accepts: Array | np.ndarray) -> Array:
         return self.by_arm(accepts[:, None], True) if self.sleeping else jnp.ones(self.num_experts, bool)
 
-    def graph(self, accepts: Any) -> Array:
+    def graph(self, accepts: Array | np.ndarray) -> Array:
         """Who reveals whom on this input: a prediction reveals all, and what abstaining costs is always known."""
         predicts = self.by_arm(accepts[:, None], False)
         return predicts[:, None] | ~predicts[None]
@@ -94,12 +121,12 @@ class ExpertView:
         t: Array,
         action: Array,
         accepts: Array,
-        labelled: Any,
+        labelled: Array | bool,
         errors: Array,
-        cost: Any,
+        cost: Array,
         loss: Array,
         *,
-        played: Any = None,
+        played: Array | None = None,
         **more: Any,
     ) -> Feedback:
         """A label shows the loss of every predicting expert. The cost of the others is always known.
@@ -111,7 +138,8 @@ class ExpertView:
         accepts, labelled = accepts & played, labelled & played
         errors = jnp.where(labelled & (accepts.any() if self.layout.members > 1 else accepts), errors, 0)
         errors = errors.reshape(self.layout.error_shape).astype(jnp.float32)
-        revealed, losses = self.by_arm((labelled | ~accepts)[:, None], True), self.losses(accepts, errors, cost)
+        revealed = self.by_arm((labelled | ~accepts)[:, None], True)
+        losses = self.losses(accepts, errors, cost)
         more |= {"accepts": accepts, "labelled": labelled, "errors": errors, "cost": cost}
         if "model_losses" in more:
             more["model_losses"] = jnp.where(labelled, more["model_losses"], 0).astype(jnp.float32)

@@ -1,7 +1,7 @@
 """Arms and rounds that pandas or a graph has named: the parts of an environment are matched by those names."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
@@ -10,24 +10,51 @@ from sleepjax.io.datasets.dataset import only_counts
 from sleepjax.io.datasets.row_labels import as_pandas
 from sleepjax.problems.availability import AwakeSets
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def arm_names_of(values: Any) -> tuple[Any, ...] | None:
+Names = Sequence[Hashable] | None
+
+
+def is_pandas(values: object) -> "TypeGuard[pd.Series | pd.DataFrame]":
+    """Whether this is a Series or a DataFrame, without importing pandas."""
+    return hasattr(values, "iloc")
+
+
+def are_arm_numbers(names: Sequence[Hashable]) -> bool:
+    """Whether these are 0, 1, 2, ... in some order, and so the arms' own numbers."""
+    return set(names) == set(range(len(names)))
+
+
+def arm_names_of(values: object) -> tuple[Hashable, ...] | None:
     """A table's columns or a Series' index, unless they only count 0, 1, 2, ..."""
-    if not hasattr(values := as_pandas(values), "iloc"):
-        return getattr(values, "columns", None)
-    return None if only_counts(values.axes[-1]) else tuple(values.axes[-1])
+    table = as_pandas(values)
+    if not is_pandas(table):
+        return getattr(table, "columns", None)
+    return None if only_counts(table.axes[-1]) else tuple(table.axes[-1])
 
 
-def order_of(
-    what: str, names: Sequence[Any] | None, arms: Sequence[Any] | None, other: str = "the losses"
-) -> np.ndarray | None:
-    """Where each of the losses' `arms` stands among another part's `names`, or None to match them by position."""
-    if names is None or (arms is None and not _are_numbers(names)):
+def order_of(what: str, names: Names, arms: Names, other: str = "the losses") -> np.ndarray | None:
+    """Where each of `arms` stands among another part's `names`, or None if the two are matched by position.
+
+    Args:
+        what, other: what an error calls the owners of `names` and of `arms`.
+        arms: None if the arms have only their numbers.
+
+    >>> order_of("awake", ["b", "c", "a"], ["a", "b", "c"]).tolist()
+    [2, 0, 1]
+    """
+    if names is None:
         return None
-    given, wanted = [str(name) for name in names], [str(arm) for arm in arms or range(len(names))]
-    if given == wanted or (list(names) == list(range(len(names))) and sorted(given) != sorted(wanted)):
+    if arms is None and not (all(isinstance(name, int | np.integer) for name in names) and are_arm_numbers(names)):
         return None
-    if sorted(given) != sorted(wanted) or len(set(given)) < len(given):
+    given = [str(name) for name in names]
+    wanted = [str(arm) for arm in arms or range(len(names))]
+    same_names = sorted(given) == sorted(wanted)
+    only_positions = list(names) == list(range(len(names)))
+    if given == wanted or (only_positions and not same_names):
+        return None
+    if not same_names or len(set(given)) < len(given):
         odd = sorted(set(given) ^ set(wanted)) or [name for name in given if given.count(name) > 1]
         raise InputError(
             f"{what} and {other} name their arms differently: {odd[0]!r} is not in each exactly once. "
@@ -37,29 +64,37 @@ def order_of(
     return np.array([places[arm] for arm in wanted])
 
 
-def aligned(what: str, values: Any, arms: Sequence[Any] | None, rounds: Any = None) -> Any:
+def aligned(what: str, values: object, arms: Names, rounds: "pd.Index | None" = None) -> Any:
     """Labelled `values` as an array in the order of the losses' `arms` and `rounds`. Anything else is kept."""
     if isinstance(values, AwakeSets):
         return _aligned_sets(values, arms)
-    values = as_pandas(values)
-    order = order_of(what, tuple(values.axes[-1]) if hasattr(values, "iloc") else arm_names_of(values), arms)
-    if not hasattr(values, "iloc") and order is None:
-        return values
-    if hasattr(values, "iloc") and values.ndim == 2:
-        values = _by_rows(what, values, rounds)
-    return np.asarray(values)[..., slice(None) if order is None else order]
+    table = as_pandas(values)
+    order = order_of(what, tuple(table.axes[-1]) if is_pandas(table) else arm_names_of(table), arms)
+    if not is_pandas(table) and order is None:
+        return table
+    if is_pandas(table) and table.ndim == 2:
+        table = _by_rows(what, table, rounds)
+    return np.asarray(table)[..., slice(None) if order is None else order]
 
 
-def _aligned_sets(awake: AwakeSets, arms: Sequence[Any] | None) -> AwakeSets:
-    """Sets that are Series of flags go by the arms' names, and a Series of probabilities by the sets' numbers."""
-    flags = [one for one in awake.sets if hasattr(one, "iloc") and one.dtype == bool]
-    arms = arms or (arm_names_of(flags[0]) if flags else None)
-    sets = [aligned("An awake set", one, arms) if any(one is row for row in flags) else one for one in awake.sets]
-    names = arm_names_of(awake.sets) if hasattr(awake.sets, "iloc") else None
-    return AwakeSets(sets if flags else awake.sets, aligned("probabilities", awake.probabilities, names))
+def _aligned_sets(awake: AwakeSets, arms: Names) -> AwakeSets:
+    """Sets that are Series of flags go by the arms' names, and a Series of probabilities by the sets' names."""
+
+    def has_flags(one: object) -> bool:
+        return is_pandas(one) and one.dtype == bool
+
+    sets = awake.sets
+    if flagged := list(filter(has_flags, sets)):
+        arms = arms or arm_names_of(flagged[0])
+        sets = [aligned("An awake set", one, arms) if has_flags(one) else one for one in sets]
+    return AwakeSets(sets, aligned("probabilities", awake.probabilities, set_names_of(awake)))
 
 
-def _by_rows(what: str, table: Any, rows: Any) -> Any:
+def set_names_of(awake: AwakeSets) -> Names:
+    return arm_names_of(awake.sets) if is_pandas(awake.sets) else None
+
+
+def _by_rows(what: str, table: "pd.DataFrame", rows: "pd.Index | None") -> "pd.DataFrame":
     if rows is None or table.index.equals(rows):
         return table
     if table.index.is_unique and rows.isin(table.index).all():
@@ -70,8 +105,3 @@ def _by_rows(what: str, table: Any, rows: Any) -> Any:
         f"{what} and the losses label their rows differently. "
         "Give them the same index, or pass a plain array to match them by position."
     )
-
-
-def _are_numbers(names: Sequence[Any]) -> bool:
-    """Whether these are the arms' own numbers, in some order."""
-    return all(isinstance(name, int | np.integer) for name in names) and sorted(names) == list(range(len(names)))

@@ -12,10 +12,11 @@ _NOISE = 1e-13  # a smaller relative gap is float64's own rounding, as in 0.1 + 
 
 
 def check_resolution(name: str, means: np.ndarray, unit: float = 1.0) -> None:
-    """Refuse rows of `means` whose whole range float32 alters, or that it blurs by over a hundredth of `unit`."""
+    """Refuse a row of `means` if float32 would alter its whole range, or blur a gap by over a hundredth of `unit`."""
     exact = np.sort(np.atleast_2d(means).astype(np.float64), axis=1)
     rounded, size = exact.astype(np.float32), np.abs(exact)
-    gaps, step = np.diff(exact), np.spacing(np.abs(rounded[:, 1:]))
+    gaps = np.diff(exact)
+    step = np.spacing(np.abs(rounded[:, 1:]))
     lost = (gaps > _NOISE * size[:, 1:]) & (gaps < _STEPS * step) & (step > unit / 200)
     span = np.ptp(exact, axis=1)
     altered = (span > _NOISE * size.max(1)) & (np.abs(np.ptp(rounded, axis=1) - span) > span / 100)

@@ -14,11 +14,17 @@ ORDERS = ("shuffled", "given", "resampled")
 
 
 class Place(NamedTuple):
-    """A round's row. A shuffled pass takes one step of Fisher and Yates's shuffle in each round."""
+    """Where a run has got to in the rows. A shuffled pass takes one step of Fisher and Yates's shuffle each round.
+
+    Attributes:
+        row: this round's.
+        deck: (rows,), if shuffled: from place t on, the rows that round t has not reached.
+        swap: the (place, row) to write into the deck. That waits a round, since writing after reading would copy it.
+    """
 
     row: Array
-    deck: Array | None = None  # from place t on, the rows that round t has not reached
-    swap: tuple[Array, Array] | None = None  # made in the next round: writing after reading would copy the deck
+    deck: Array | None = None
+    swap: tuple[Array, Array] | None = None
 
     @staticmethod
     def first(order: str, rows: int) -> "Place":
@@ -28,7 +34,8 @@ class Place(NamedTuple):
     def next(self, order: str, rows: int, key: Array, t: Array) -> "Place":
         if self.deck is None or self.swap is None:
             return Place(t - 1 if order == "given" else materialize(below(key, rows)))
-        deck, chosen = put(self.deck, *self.swap), materialize(t - 1 + below(key, jnp.maximum(rows - t + 1, 1)))
+        deck = put(self.deck, *self.swap)
+        chosen = materialize(t - 1 + below(key, jnp.maximum(rows - t + 1, 1)))
         return Place(materialize(take(deck, chosen)), deck, (chosen, take(deck, t - 1)))
 
 

@@ -1,13 +1,17 @@
-"""A large feedback graph with few edges, as traced code meets it."""
+"""A large feedback graph with few edges as adjacency lists, and the list of the arms that a round reveals on it.
+
+`sleepjax.problems.edges` says where a run uses these in place of a matrix.
+"""
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
+from numpy.typing import DTypeLike
 
 from sleepjax.compiler.primitives import materialize
 from sleepjax.errors import InputError
@@ -20,23 +24,24 @@ MAX_DENSE_ARMS = 20_000  # 1.6 GB of float32
 
 @pytree
 class Rows:
-    """Adjacency lists, cut into pieces of one length. A list's last piece is filled up with the arm `num_arms`.
+    """Adjacency lists, cut into pieces of one width. A list's last piece is padded with the arm `num_arms`.
 
     Attributes:
-        ends, chances: a row for each piece: its edges' other ends, and their probabilities unless all are 1.
-        owners: the list that each piece belongs to.
-        firsts: each list's first piece, and then the number of pieces in use.
+        ends: (pieces, width): the other end of each edge.
+        chances: (pieces, width): the edges' probabilities, or None if all are 1.
+        owners: (pieces,): the list that each piece belongs to.
+        firsts: (lists + 1,): each list's first piece, and then the number of pieces in use.
         longest: no list has more pieces.
     """
 
-    ends: Any
-    chances: Any
-    owners: Any
-    firsts: Any
+    ends: Array | np.ndarray
+    chances: Array | np.ndarray | None
+    owners: Array | np.ndarray
+    firsts: Array | np.ndarray
     num_arms: int = static()
     longest: int = static()
 
-    def span(self, row: Any) -> tuple[Array, Array]:
+    def span(self, row: ArrayLike) -> tuple[Array, Array]:
         """A list's first piece, and how many it has. A list past the last has none."""
         first = gather(self.firsts, jnp.asarray(row))
         return first, gather(self.firsts, jnp.asarray(row) + 1) - first
@@ -63,14 +68,19 @@ class Rows:
         return in_windows(count, self.longest, term, jnp.zeros(1, jnp.float32), add=True)[0]
 
 
-def _weighted_sum(size: int, values: Array, ends: Array, chances: Array | None) -> Array:
+def _weighted_sum(size: int, values: Array, ends: Array | np.ndarray, chances: Array | np.ndarray | None) -> Array:
     terms = jnp.where(ends < size, gather(values, ends), 0)
     return (terms if chances is None else terms * chances).sum(-1)
 
 
 @pytree
 class Sightings:
-    """The arms that were seen in a round, and their losses, in the first `count` rows. The rest is `num_arms` and 0."""
+    """The arms that were seen in a round and their losses, as a list in pieces.
+
+    Attributes:
+        arms, losses: (pieces, width), padded with the arm `num_arms` and a loss of 0.
+        count: how many of the pieces are in use.
+    """
 
     arms: Array
     losses: Array
@@ -91,6 +101,21 @@ class Sightings:
         blank = jnp.zeros(self.num_arms, bool), jnp.zeros(self.num_arms, jnp.float32)
         return self.update(lambda _, some, losses: (some < self.num_arms, losses), blank)
 
+    def without_gaps(self) -> "Sightings":
+        """The same list, with all the padding moved to its end."""
+        shape, size = self.arms.shape, self.num_arms
+        counts = (self.arms < size).sum(1, dtype=jnp.int32)
+        starts = jnp.cumsum(counts, dtype=jnp.int32) - counts
+
+        def move_piece(piece: Array, _: object) -> tuple[Array, tuple[Array, Array]]:
+            some, losses, start = gather((self.arms, self.losses, starts), piece)
+            places = jnp.where(some < size, start + jnp.cumsum(some < size, dtype=jnp.int32) - 1, self.arms.size)
+            return places, (some, losses)
+
+        blank = jnp.full(self.arms.size, size, jnp.int32), jnp.zeros(self.arms.size, jnp.float32)
+        some, losses = in_windows(self.count, shape[0], move_piece, blank)
+        return Sightings(some.reshape(shape), losses.reshape(shape), -(-counts.sum(dtype=jnp.int32) // shape[1]), size)
+
 
 @pytree
 class SparseGraph:
@@ -102,12 +127,12 @@ class SparseGraph:
     Attributes:
         leaving: each arm's edges. Where each awake set has its own graph, the sets' lists follow one another.
         entering: the edges into each arm, or None if they are the same.
-        loops: the diagonal.
+        loops: the diagonal: (K,), or (sets, K).
     """
 
     leaving: Rows
     entering: Rows | None
-    loops: Any
+    loops: Array | np.ndarray
 
     __array_ufunc__ = None  # so that NumPy leaves `vector @ graph` to this class
 
@@ -126,7 +151,7 @@ class SparseGraph:
     def T(self) -> "SparseGraph":
         return self if self.entering is None else SparseGraph(self.entering, self.leaving, self.loops)
 
-    def diagonal(self) -> Array:
+    def diagonal(self) -> Array | np.ndarray:
         return self.loops
 
     def __matmul__(self, vector: Array) -> Array:
@@ -135,7 +160,7 @@ class SparseGraph:
     def __rmatmul__(self, vector: Array) -> Array:
         return self.T @ vector
 
-    def __getitem__(self, arm: Any) -> Array:
+    def __getitem__(self, arm: ArrayLike) -> Array:
         if jnp.ndim(arm):
             raise InputError("A sparse graph gives one row at a time: use graph[i][j].")
 
@@ -147,17 +172,19 @@ class SparseGraph:
 
         return in_windows(count, self.leaving.longest, place, jnp.zeros(len(self), jnp.float32))
 
-    def __ge__(self, level: Any) -> "SparseGraph":
+    def __ge__(self, level: ArrayLike) -> "SparseGraph":
         """The graph of the edges whose probability is at least `level`, in (0, 1], all made certain."""
 
-        def kept(rows: Any) -> Any:
-            if rows is None or rows.chances is None:
+        def kept(rows: Rows) -> Rows:
+            if rows.chances is None:
                 return rows
             return dataclasses.replace(rows, chances=(rows.chances >= level).astype(jnp.float32))
 
-        return SparseGraph(kept(self.leaving), kept(self.entering), (self.loops >= level).astype(jnp.float32))
+        return SparseGraph(
+            kept(self.leaving), self.entering and kept(self.entering), (self.loops >= level).astype(jnp.float32)
+        )
 
-    def toarray(self, first: Any = 0) -> Array:
+    def toarray(self, first: Array | int = 0) -> Array:
         """The matrix, bool if the graph is certain. Where each awake set has its own, the one from list `first` on."""
         rows, size = self.leaving, len(self)
         if size > MAX_DENSE_ARMS:
@@ -169,10 +196,9 @@ class SparseGraph:
         entries = jnp.zeros((size, size), chances.dtype).at[(rows.owners - first)[:, None], rows.ends.astype(jnp.int32)]
         return entries.set(chances, mode="drop", wrap_negative_indices=False)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.array([self.toarray(first) for first in range(0, self.loops.size, len(self))], dtype).reshape(
-            self.shape
-        )
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        matrices = [self.toarray(first) for first in range(0, self.loops.size, len(self))]
+        return np.array(matrices, dtype).reshape(self.shape)
 
     @staticmethod
     def identity(size: int) -> "SparseGraph":

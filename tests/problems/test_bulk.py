@@ -18,7 +18,7 @@ MEANS = sj.RandomMeans(5, 0.1, 0.8)
 @pytest.mark.parametrize(("shape", "dtype"), [((9,), np.float64), ((3, 5), np.float32), ((40, 40), np.float32)])
 def test_the_generators_give_numpys_bits(key, shape, dtype):
     expected = np.array([draw_rng(key, index, 1).random(shape, dtype) for index in INDICES.tolist()])
-    np.testing.assert_array_equal(Generators(key, INDICES, 1).random(shape, dtype), expected, strict=True)
+    np.testing.assert_array_equal(Generators(key_words(key), INDICES, 1).random(shape, dtype), expected, strict=True)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,8 @@
 """`Environment`: losses, a feedback graph and availability, combined freely."""
 
 import dataclasses
-from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax
 import numpy as np
@@ -18,8 +17,8 @@ from sleepjax.problems.bandit.bulk import Generators, stacked_graphs, stacked_me
 from sleepjax.problems.bandit.losses import Bernoulli, Gaussian, Losses, Table, WithContext
 from sleepjax.problems.bandit.referee import BanditInstance
 from sleepjax.problems.base import Drawable
-from sleepjax.problems.edges import GraphProcess, self_loops_of
-from sleepjax.problems.labels import aligned, arm_names_of, order_of
+from sleepjax.problems.edges import Graph, GraphProcess, self_loops_of
+from sleepjax.problems.labels import Names, aligned, arm_names_of, order_of, set_names_of
 from sleepjax.problems.referee import COMPARATORS
 from sleepjax.protocol.keys import draw_rng, key_words
 from sleepjax.protocol.learner import Analysis, is_built_in
@@ -32,7 +31,7 @@ class Environment(Drawable):
     """A bandit with side observations and sleeping arms.
 
     Args:
-        losses: `Bernoulli`, `Gaussian`, `Table`, a generator, or your own `Losses`.
+        losses: `Bernoulli`, `Gaussian`, `Table`, `Switching` and the like, or your own `Losses`.
         graph: None for bandit feedback; a matrix of the probabilities that playing i reveals j; a NetworkX graph; a
             family from `sj.graphs`; a list with one of these for each awake set; or your own `GraphProcess`.
         awake: None for everyone; a probability, or one for each arm; `AwakeSets`; or a rounds x arms boolean table.
@@ -67,38 +66,32 @@ class Environment(Drawable):
         self.make_instance(key_words(0), 0, analyse=False)
 
     @property
-    def arm_names(self) -> Sequence[Any] | None:
-        named = self.losses._names or arm_names_of(self.awake)
+    def arm_names(self) -> Names:
+        named = self.losses._arm_names or arm_names_of(self.awake)
         return named or next((family.names for family in self._families if family.names is not None), None)
 
     def make_instance(self, key: np.ndarray, index: int, analyse: bool) -> BanditInstance:
         if analyse in self._only_instances:
             return self._only_instances[analyse]
         losses = self._losses.draw(draw_rng(key, index, _LOSSES))
-        num_arms = int(losses.num_arms)
-        if num_arms != self._num_arms:
-            raise InputError(f"Draw {index} has {num_arms} arms, but an earlier one had {self._num_arms}.")
-        if losses._names and order_of("The drawn means", losses._names, self.arm_names) is not None:
-            raise InputError("The drawn means list their arms in another order than awake or the graph. Sort them.")
-        self._check_sets("rows of means", losses.num_sets)
-        if losses.num_sets is not None:
-            self._check_order_of_sets(vars(losses).get("_rows"))
+        self._check_drawn_losses(losses, index)
         graph, analysis = self._fixed_graph, None
         if self._random_graph:
             matrices = self._draw_matrices(draw_rng(key, index, _GRAPH))
             graph = for_runs(matrices, self._per_set, random=True, like=graph)
         if analyse and not (isinstance(graph, GraphProcess) or self._per_set):
             analysis = graphs.analyse(matrices[0]) if self._random_graph else self._fixed_analysis
+        ranking = None
+        if isinstance(losses, Table) and self.comparator == "ranking":
+            ranking = losses.column_means.astype(np.float32)
         instance = BanditInstance(
             losses=losses,
             graph=graph,
             availability=self._availability,
             analysis=analysis,
             best=self._best_means(losses),
-            ranking=losses.column_means.astype(np.float32)
-            if isinstance(losses, Table) and self.comparator == "ranking"
-            else None,
-            num_arms=num_arms,
+            ranking=ranking,
+            num_arms=self._num_arms,
             binary=bool(losses.binary),
             bounded=bool(losses.bounded or losses.binary),
             comparator=self.comparator,
@@ -112,9 +105,12 @@ class Environment(Drawable):
 
     def make_instances(self, key: np.ndarray, indices: np.ndarray, analyse: bool) -> BanditInstance | None:
         """One instance whose redrawn arrays lead with an axis over `indices`; or None, if they must be made singly."""
-        stack: Any = self.make_instance(key, int(indices[0]), analyse)
+        stack = self.make_instance(key, int(indices[0]), analyse)
         if stack.losses is not self._losses or not is_built_in(self._losses):
-            first, means = stack.losses, stacked_means(self._losses, stack.losses, Generators(key, indices, _LOSSES))
+            rule, first = self._losses, stack.losses
+            if not (_has_plain_means(rule) and _has_plain_means(first)) or first._arm_names is not None:
+                return None
+            means = stacked_means(rule, first.means.shape, Generators(key, indices, _LOSSES))
             if means is None:
                 return None
             losses = jax.tree.map(lambda leaf: means if leaf is first.means else leaf, first)
@@ -141,15 +137,17 @@ class Environment(Drawable):
         return availability_of(self._awake if self._schedule is None else self._schedule, self._num_arms)
 
     @cached_property
-    def _awake(self) -> Any:
-        return aligned("awake", self.awake, self.losses._names or self.arm_names, vars(self.losses).get("_rounds"))
+    def _awake(self) -> object:
+        """`awake`, with its arms and rounds in the order of the losses'."""
+        return aligned("awake", self.awake, self.arm_names, self.losses._round_labels)
 
     @cached_property
     def _schedule(self) -> np.ndarray | None:
-        """Who is awake in each round of a `Table`, if nobody is so at random and some are not."""
+        """Who is awake in each round of a `Table`, by its gaps and `awake`. None if that is random, or is everyone."""
         if type(self.losses) is not Table:
             return None
-        who, present = availability_of(self._awake, self._num_arms), ~np.isnan(self.losses.losses)
+        who = availability_of(self._awake, self._num_arms)
+        present = ~np.isnan(self.losses.losses)
         if isinstance(who, Listed) and who.schedule is not None:
             return who.masks[who.schedule[: len(present)]] & present[: len(who.schedule)]
         return present if isinstance(who, Everyone) and self.losses.has_gaps else None
@@ -157,21 +155,22 @@ class Environment(Drawable):
     @cached_property
     def _losses(self) -> Losses:
         """The losses, less the cells of a `Table` whose arms are asleep: whatever fills those means nothing."""
-        if self._schedule is None or self.awake is None or not self._schedule.any():
+        schedule = self._schedule
+        if not isinstance(self.losses, Table) or schedule is None or self.awake is None or not schedule.any():
             return self.losses
-        table = np.array(vars(self.losses)["losses"])
-        table[: len(self._schedule)][~self._schedule] = table[len(self._schedule) :] = np.nan
+        table = np.full_like(self.losses.losses, np.nan)
+        table[: len(schedule)][schedule] = self.losses.losses[: len(schedule)][schedule]
         return Table(table)
 
     @cached_property
     def _fixed_analysis(self) -> Analysis:
         rng = np.random.default_rng(0)
-        return graphs.analyse(
-            self._draw_matrices(rng)[0] if self._families else graphs.Bandit().matrix(self._num_arms, rng)
-        )
+        matrix = self._draw_matrices(rng)[0] if self._families else graphs.Bandit().matrix(self._num_arms, rng)
+        return graphs.analyse(matrix)
 
     @cached_property
     def _per_set(self) -> bool:
+        """Whether each awake set has its own graph."""
         if not isinstance(self.graph, list | tuple):
             return getattr(self.graph, "ndim", None) == 3
         return any(map(_is_whole_graph, self.graph))
@@ -180,7 +179,8 @@ class Environment(Drawable):
     def _families(self) -> list[Family]:
         if self.graph is None or isinstance(self.graph, GraphProcess):
             return []
-        self._check_sets("graphs", len(self.graph) if self._per_set else None)
+        if self._per_set:
+            self._check_sets("graphs", len(self.graph))
         return [as_family(graph) for graph in (self.graph if self._per_set else [self.graph])]
 
     @cached_property
@@ -188,7 +188,7 @@ class Environment(Drawable):
         return any(family.random for family in self._families)
 
     @cached_property
-    def _fixed_graph(self) -> Any:
+    def _fixed_graph(self) -> Graph | GraphProcess:
         """The graph as runs hold it. If it is random, this is a model whose shapes the draws keep."""
         if not self._families:
             return self.graph
@@ -209,33 +209,43 @@ class Environment(Drawable):
     def _graph_orders(self) -> list[np.ndarray | None]:
         """Where each arm stands in each graph, if the graph names any of the same arms."""
         arms = self.arm_names
-        shared = (set(map(str, family.names or ())) & set(map(str, arms or ())) for family in self._families)
-        pairs = zip(self._families, shared, strict=True)
-        return [order_of("The graph", family.names, arms) if some else None for family, some in pairs]
+        known = set(map(str, arms or ()))
+        return [
+            order_of("The graph", family.names, arms) if known.intersection(map(str, family.names or ())) else None
+            for family in self._families
+        ]
 
-    def _check_sets(self, what: str, count: int | None) -> None:
+    def _check_drawn_losses(self, losses: Losses, index: int) -> None:
+        if (num_arms := int(losses.num_arms)) != self._num_arms:
+            raise InputError(f"Draw {index} has {num_arms} arms, but an earlier one had {self._num_arms}.")
+        if losses._arm_names and order_of("The drawn means", losses._arm_names, self.arm_names) is not None:
+            raise InputError("The drawn means list their arms in another order than awake or the graph. Sort them.")
+        if losses.num_sets is not None:
+            self._check_sets("rows of means", losses.num_sets)
+            if order_of("The rows of means", losses._set_names, set_names_of(self.awake), "the awake sets") is not None:
+                raise InputError("The rows of means are in another order than the awake sets. Put them in the same.")
+
+    def _check_sets(self, what: str, count: int) -> None:
         """Refuse `count` things, one for each awake set, unless that is how many sets there are."""
-        if count is not None and not isinstance(self.awake, AwakeSets):
+        if not isinstance(self.awake, AwakeSets):
             raise InputError(f"There are {count} {what}, one for each awake set, so awake must be sj.AwakeSets.")
-        if count is not None and count != len(self.awake.sets):
+        if count != len(self.awake.sets):
             raise InputError(f"There are {count} {what} but {len(self.awake.sets)} awake sets.")
-
-    def _check_order_of_sets(self, rows: Sequence[Any] | None) -> None:
-        sets = arm_names_of(self.awake.sets) if hasattr(self.awake.sets, "iloc") else None
-        if order_of("The rows of means", rows, sets, "the awake sets") is not None:
-            raise InputError("The rows of means are in another order than the awake sets. Put them in the same.")
 
     def _best_means(self, losses: Losses) -> np.ndarray | None:
         """Each region's lowest awake mean, where it can be worked out beforehand."""
-        # In other losses, a field called `means` need not be what `expected` returns.
-        means = getattr(losses, "means", None) if type(losses) in (Bernoulli, Gaussian) else None
-        if not isinstance(means, np.ndarray) or not isinstance(self._availability, Everyone | Listed):
+        if not _has_plain_means(losses) or not isinstance(self._availability, Everyone | Listed):
             return None
-        return self._lowest_awake(np.atleast_2d(means))
+        return self._lowest_awake(np.atleast_2d(losses.means)) if isinstance(losses.means, np.ndarray) else None
 
     def _lowest_awake(self, means: np.ndarray) -> np.ndarray:
         means, awake = np.broadcast_arrays(means, getattr(self._availability, "masks", True))
         return means.min(-1, where=awake, initial=np.inf)
+
+
+def _has_plain_means(losses: Losses) -> TypeGuard[Bernoulli | Gaussian]:
+    """Whether the field `means` is what `expected` returns. In a subclass or any other losses it need not be."""
+    return type(losses) in (Bernoulli, Gaussian)
 
 
 def _is_whole_graph(item: Any) -> bool:

@@ -1,32 +1,40 @@
 """Loss processes: the base that users extend, independent noise about fixed means, and given sequences."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from sleepjax.errors import InputError, check_count, check_numbers
 from sleepjax.io.datasets.row_labels import as_pandas
-from sleepjax.problems.labels import aligned, arm_names_of, order_of
+from sleepjax.problems.labels import aligned, arm_names_of, is_pandas, order_of
 from sleepjax.problems.resolution import COARSE, check_resolution
 from sleepjax.protocol.arrays import take
 from sleepjax.protocol.axes import Settings
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import coin, coins, normal
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+if TYPE_CHECKING:
+    import pandas as pd
+
+Method = TypeVar("Method", bound=Callable[..., Array])
 
 LARGEST_LOSS = 1e20  # so that sums over the longest horizon stay finite in float32
 
 
 def arm_by_arm(sample: Method) -> Method:
-    """Mark a `sample` that gives one arm, asked for alone, the loss that it gives that arm among all."""
+    """Mark a `sample` that may be called for one arm alone, and then gives the loss that it would among all arms."""
     vars(sample)["arm_by_arm"] = True
     return sample
+
+
+def is_arm_by_arm(losses: "Losses") -> bool:
+    return getattr(losses.sample, "arm_by_arm", False)
 
 
 class Losses(Settings):
@@ -41,13 +49,18 @@ class Losses(Settings):
         num_sets: the number of awake sets that the means depend on, if they do.
     """
 
+    # A subclass may make each of these a field, a property or a constant, which only `Any` allows.
     num_arms: Any
-    stationary: Any = False
+    stationary: bool = False
     binary: Any = False
     bounded: Any = False
     length: Any = None
     num_sets: Any = None
-    _names: Any = None  # of the arms, if pandas gave any. They stay on the host.
+
+    # The labels that pandas gave, if any. They are no fields, and stay on the host.
+    _arm_names: tuple[Hashable, ...] | None = None
+    _set_names: tuple[Hashable, ...] | None = None  # of the rows of means
+    _round_labels: "pd.Index | None" = None
 
     def draw(self, rng: np.random.Generator) -> "Losses":
         """On the host: the process for one draw. It is `self` unless some setting is random."""
@@ -74,19 +87,28 @@ class Losses(Settings):
         if self.length is not None and self.length < horizon:
             raise InputError(f"the loss table has {self.length:,} rows, fewer than the horizon of {horizon:,} rounds.")
 
+    def _set(self, **attributes: object) -> None:
+        """Set attributes of this frozen object, while it is being made."""
+        vars(self).update(attributes)
+
     def _store(self, name: str, low: float, high: float, ndim: int | tuple[int, ...]) -> np.ndarray:
         """Check a field, and keep it as a private float32 array."""
         values = check_numbers(f"{type(self).__name__} {name}", getattr(self, name), low, high, ndim).astype(np.float32)
-        object.__setattr__(self, name, values)
+        self._set(**{name: values})
         return values
 
 
 class WithContext(Losses):
-    """Losses whose rounds have features, or gaps in which an arm is asleep."""
+    """Losses whose rounds have features, or gaps in which an arm is asleep.
+
+    Attributes:
+        feature_shape: of what `features_in` gives, if anything.
+        best_in_words: if set, regret is by default against each round's lowest mean, which this describes.
+    """
 
     feature_shape: Any = None
     has_gaps: Any = False
-    best_in_words: Any = ""  # the comparator by means, if it has a plainer name
+    best_in_words: ClassVar[str] = ""
 
     def features_in(self, state: Any, t: Array) -> Array | None:
         return None
@@ -139,35 +161,38 @@ class GivenMeans(Losses):
         means = check_numbers(f"{type(self).__name__} means", given)
         # Random means do fall very close now and then, which is harmless unless they are large.
         drawn = dataclasses.replace(self, means=means.astype(np.float32) if np.abs(means).max() < COARSE else means)
-        vars(drawn).update(_names=arm_names_of(given), _rows=_row_names(given))
+        drawn._set(_arm_names=arm_names_of(given), _set_names=_row_names(given))
         return drawn
 
     def _store_means(self, low: float, high: float, ndim: int | tuple[int, ...], unit: float = 1.0) -> None:
-        given = vars(self)["means"] = as_pandas(self.means)
+        """Check and keep the means. `unit` is the scale of the noise, against which float32's rounding is judged."""
+        given = as_pandas(self.means)
+        self._set(means=given, _arm_names=arm_names_of(given), _set_names=_row_names(given))
         means = self._store("means", low, high, ndim)
-        vars(self).update(_names=arm_names_of(given), _rows=_row_names(given))
         if getattr(given, "dtype", None) != np.float32 or np.abs(means).max() >= COARSE * unit:
             check_resolution(f"{type(self).__name__} means", np.asarray(given), unit)
 
 
-def _row_names(means: Any) -> tuple[Any, ...] | None:
-    return arm_names_of(means.T) if hasattr(means, "iloc") and means.ndim == 2 else None
+def _row_names(means: "ArrayLike | pd.DataFrame") -> tuple[Hashable, ...] | None:
+    return arm_names_of(means.T) if is_pandas(means) and means.ndim == 2 else None
 
 
 @pytree
-class _AboutMeans(GivenMeans):
+class _Stationary(GivenMeans):
+    """Independent losses whose means are a vector, or a matrix with a row for each awake set."""
+
     stationary = True
 
     @property
     def num_sets(self) -> int | None:
         return len(self.means) if self.means.ndim == 2 else None
 
-    def expected(self, state: Any, t: Array, region: Array | None) -> Array:
+    def expected(self, state: None, t: Array, region: Array | None) -> Array:
         return self.means if self.num_sets is None else take(self.means, region)
 
 
 @pytree
-class Bernoulli(_AboutMeans, CoinFlips):
+class Bernoulli(_Stationary, CoinFlips):
     """Independent losses of 0 or 1.
 
     Args:
@@ -183,14 +208,13 @@ class Bernoulli(_AboutMeans, CoinFlips):
 
 
 @pytree
-class Gaussian(_AboutMeans):
+class Gaussian(_Stationary):
     """Independent normal losses, with `means` as for `Bernoulli` and one `sd` for all arms or one for each."""
 
     sd: Any = 1.0
 
     def check(self) -> None:
-        vars(self)["_sd_names"] = arm_names_of(self.sd)
-        object.__setattr__(self, "sd", aligned("sd", self.sd, arm_names_of(self.means)))
+        self._set(_sd_names=arm_names_of(self.sd), sd=aligned("sd", self.sd, arm_names_of(self.means)))
         sd = self._store("sd", 0, LARGEST_LOSS, ndim=(0, 1))
         if not callable(self.means):
             self._store_means(-LARGEST_LOSS, LARGEST_LOSS, ndim=(1, 2), unit=float(sd.max()) or 1.0)
@@ -199,9 +223,9 @@ class Gaussian(_AboutMeans):
 
     def draw(self, rng: np.random.Generator) -> Losses:
         drawn = super().draw(rng)
-        if drawn is not self and drawn._names:
-            order = order_of("sd", vars(self).get("_sd_names"), drawn._names)
-            vars(drawn)["sd"] = self.sd if order is None else self.sd[order]
+        if drawn is not self and drawn._arm_names:
+            order = order_of("sd", vars(self).get("_sd_names"), drawn._arm_names)
+            drawn._set(sd=self.sd if order is None else self.sd[order])
         return drawn
 
     @arm_by_arm
@@ -225,8 +249,9 @@ class Table(WithContext):
     def check(self) -> None:
         given = as_pandas(self.losses)
         losses = check_table("Table losses", given)
-        vars(self).update(_names=arm_names_of(given), _rounds=getattr(given, "axes", [None])[0])
-        object.__setattr__(self, "losses", losses)
+        self._set(
+            losses=losses, _arm_names=arm_names_of(given), _round_labels=given.index if is_pandas(given) else None
+        )
 
     @property
     def num_arms(self) -> int:
@@ -253,16 +278,16 @@ class Table(WithContext):
         """Each arm's mean over the rounds in which it has a loss."""
         return _column_means(self.losses)
 
-    def expected(self, state: Any, t: Array, region: Array | None) -> Array:
+    def expected(self, state: None, t: Array, region: Array | None) -> Array:
         return take(self.losses, t - 1)
 
-    def present_in(self, state: Any, t: Array) -> Array:
+    def present_in(self, state: None, t: Array) -> Array:
         return ~jnp.isnan(take(self.losses, t - 1))
 
 
-def check_table(name: str, table: Any) -> np.ndarray:
+def check_table(name: str, table: "ArrayLike | pd.DataFrame") -> np.ndarray:
     """A private float32 copy of a matrix of losses, which may have gaps."""
-    if hasattr(table, "iloc") and all(dtype.kind in "biuf" for dtype in np.atleast_1d(table.dtypes)):
+    if is_pandas(table) and all(dtype.kind in "biuf" for dtype in np.atleast_1d(table.dtypes)):
         table = table.to_numpy(float, na_value=np.nan)
     try:
         exact = np.asarray(table, None if getattr(table, "dtype", None) == np.float32 else float)
@@ -273,7 +298,7 @@ def check_table(name: str, table: Any) -> np.ndarray:
     if gaps.all():
         raise InputError(f"{name} are all NaN, so no arm would ever be awake.")
     low, high = np.nanmin(exact), np.nanmax(exact)
-    means: Any = _column_means(exact)[~gaps.all(0)] if max(-low, high) >= COARSE else []
+    means = _column_means(exact)[~gaps.all(0)] if max(-low, high) >= COARSE else np.empty(0)
     check_resolution(name, np.array([low, *means, high]))
     return exact.astype(np.float32)
 

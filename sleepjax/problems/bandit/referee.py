@@ -1,4 +1,4 @@
-"""The rounds of an `Environment`."""
+"""The instances that an `Environment` draws, and the referee that plays their rounds."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from sleepjax.compiler.primitives import SMALL, materialize
 from sleepjax.errors import InputError
-from sleepjax.problems.availability import Availability, Everyone, Listed, listed_regions, region_of
-from sleepjax.problems.bandit.losses import Losses, WithContext
-from sleepjax.problems.edges import Edges, GraphProcess, SparseEdges, edges_of, packed_rows
+from sleepjax.problems.availability import Availability, Everyone, Listed, RegionTable, listed_regions, region_of
+from sleepjax.problems.bandit.losses import Losses, WithContext, is_arm_by_arm
+from sleepjax.problems.edges import Graph, GraphProcess, RoundGraph, row_bits
 from sleepjax.problems.referee import ArmReferee, RoundState, has_few_regions
-from sleepjax.problems.region_table import RegionTable
 from sleepjax.protocol.arrays import arms, take
 from sleepjax.protocol.learner import Analysis, Feedback, Needs, Problem, SelfLoops, is_built_in
 from sleepjax.protocol.problem import Charge, RoundKeys
@@ -26,31 +27,43 @@ from sleepjax.protocol.windows import gather
 
 @pytree
 class BanditInstance:
-    """One draw of an `Environment`."""
+    """One draw of an `Environment`. The names of its fields enter saved results' checksums.
+
+    Attributes:
+        best: (sets,): each awake set's lowest mean, if it is known beforehand.
+        ranking: (K,): each arm's mean over the whole table, for the comparator "ranking".
+        gapped: gaps in the losses put more arms to sleep than `availability` does.
+    """
 
     losses: Losses
-    graph: Any
+    graph: Graph | GraphProcess
     availability: Availability
     analysis: Analysis | None
-    best: Any  # each region's lowest mean, if known beforehand
-    ranking: Any
+    best: np.ndarray | None
+    ranking: np.ndarray | None
     num_arms: int = static()
     binary: bool = static()
     bounded: bool = static()
     comparator: str | None = static()
-    gapped: bool = static(default=False)  # gaps in the losses put more arms to sleep than `availability` does
+    gapped: bool = static(default=False)
     delay: int = static(default=0)
     self_loops: SelfLoops = static(default="certain")
 
     @property
+    def scheduled_rounds(self) -> int | None:
+        """The length of the table that says who is awake, if there is one."""
+        schedule = self.availability.schedule if isinstance(self.availability, Listed) else None
+        return None if schedule is None else len(schedule)
+
+    @property
     def length(self) -> int | None:
         """The most rounds that it can supply, if there is a limit."""
-        schedule = getattr(self.availability, "schedule", None)
-        return min(filter(None, [self.losses.length, None if schedule is None else len(schedule)]), default=None)
+        return min(filter(None, [self.losses.length, self.scheduled_rounds]), default=None)
 
     @property
     def steady_waking(self) -> bool:
-        at_random = getattr(self.availability, "schedule", None) is None and not self.gapped
+        """See `Problem.steady_waking`. A user's losses are told the awake set's number, so they may depend on it."""
+        at_random = self.scheduled_rounds is None and not self.gapped
         ignores_the_set = is_built_in(self.losses) or not isinstance(self.availability, Listed)
         return at_random and ignores_the_set and self.losses.num_sets is None
 
@@ -59,41 +72,46 @@ class BanditInstance:
 
 
 class Memory(NamedTuple):
-    """All else of a round is worked out again from these and its clock."""
+    """State carried between rounds. Losses and edges are recomputed from it and the round's keys."""
 
     process: Any  # the loss process's state
-    who: Any  # the availability's draw
+    waking: Any  # what `availability.draw` gave
     table: RegionTable | None
 
 
 class BanditRoundState(RoundState):
-    def __init__(self, instance: BanditInstance, packed: Array | None, memory: Memory, keys: RoundKeys) -> None:
-        self.instance, self.packed, self.memory, self.keys, self.table = instance, packed, memory, keys, memory.table
-        self.process, self.set = instance.losses, instance.availability.region(memory.who)
-        self.awake, self.region = instance.availability.awake(memory.who), self.set
+    """A round whose means, losses and graph are worked out only if something reads them."""
+
+    def __init__(self, referee: "BanditReferee", memory: Memory, keys: RoundKeys) -> None:
+        self.instance = instance = referee.instance
+        self.process, self.bits = instance.losses, referee.bits
+        self.memory, self.table, self.keys = memory, memory.table, keys
+        self.awake_set = instance.availability.region(memory.waking)  # before gaps put more arms to sleep
+        self.awake = instance.availability.awake(memory.waking)
+        self.region = self.awake_set
         if isinstance(self.process, WithContext):
             self.features = self.process.features_in(memory.process, keys.t)
             if instance.gapped:
                 self.awake &= self.process.present_in(memory.process, keys.t)
                 self.region = region_of(self.awake)
         if instance.best is not None:
-            self.best = take(instance.best, self.set)
+            self.best = take(instance.best, self.awake_set)
 
     @cached_property
     def means(self) -> Array:
-        return self._for_each_arm("expected", self.process.expected(self.memory.process, self.keys.t, self.set))
+        return self._checked("expected", self.process.expected(self.memory.process, self.keys.t, self.awake_set))
 
     @cached_property
     def losses(self) -> Array:
-        return self._for_each_arm("sample", self.process.sample(self.means, self.keys.losses, arms(len(self.means))))
+        return self._checked("sample", self.process.sample(self.means, self.keys.losses, arms(len(self.means))))
 
     @cached_property
-    def edges(self) -> Edges | SparseEdges:
-        graph = self.instance.graph if self.chances is None else self.chances
-        return edges_of(graph, self.packed, self.instance.num_arms, self.keys.edges, self.set)
+    def graph(self) -> RoundGraph:
+        graph = self.users_graph if isinstance(self.instance.graph, GraphProcess) else self.instance.graph
+        return RoundGraph.of(graph, self.instance.num_arms, self.keys.edges, self.awake_set, self.bits)
 
     @cached_property
-    def chances(self) -> Array | None:
+    def users_graph(self) -> Array | None:
         process, size = self.instance.graph, self.instance.num_arms
         if not isinstance(process, GraphProcess):
             return None
@@ -101,18 +119,19 @@ class BanditRoundState(RoundState):
         graph = checked(f"What {type(process).__name__}.probabilities returns", graph, "numbers", (size, size))
         return graph if graph.dtype == bool else graph.astype(jnp.float32)
 
-    def loss_of(self, arm: Array, mean: Any) -> Array:
-        if getattr(self.process.sample, "arm_by_arm", False):
+    def loss_of(self, arm: Array, mean: Array | None) -> Array:
+        if mean is not None and is_arm_by_arm(self.process):
             return self.process.sample(mean, self.keys.losses, arm)
         return super().loss_of(arm, mean)
 
-    def losses_of(self) -> Callable[[Array], Array]:
-        if not getattr(self.process.sample, "arm_by_arm", False):
-            return super().losses_of()
-        means = self.means
+    def loss_reader(self) -> Callable[[Array], Array]:
+        if not is_arm_by_arm(self.process):
+            return super().loss_reader()
+        means = self.means  # worked out here, outside the caller's loop
         return lambda some: jax.vmap(self.loss_of)(some, gather(means, some))
 
-    def _for_each_arm(self, method: str, values: Any) -> Array:
+    def _checked(self, method: str, values: ArrayLike) -> Array:
+        """What a method of the loss process returned, as a float32 for each arm."""
         if not is_built_in(self.process):
             what = f"What {type(self.process).__name__}.{method} returns"
             values = checked(what, values, "numbers", (self.instance.num_arms,))
@@ -120,19 +139,23 @@ class BanditRoundState(RoundState):
 
 
 class BanditReferee(ArmReferee):
+    """Remembers only what a round was drawn from, and draws the parts that feedback needs again in the next."""
+
     def __init__(self, instance: BanditInstance, needs: Needs, horizon: int) -> None:
-        self.instance, self.packed, losses = instance, packed_rows(instance.graph), instance.losses
+        self.instance = instance
+        self.bits = row_bits(instance.graph)
         _check_pairing(instance, needs, horizon)
-        regions = listed_regions(instance.num_arms) if instance.gapped else instance.availability.num_regions
-        size, graph = instance.num_arms, instance.graph
-        graph = SparseGraph.identity(size) if graph is None and size > SMALL else graph
+        losses, graph, size = instance.losses, instance.graph, instance.num_arms
+        regions = listed_regions(size) if instance.gapped else instance.availability.num_regions
+        if graph is None and size > SMALL:
+            graph = SparseGraph.identity(size)
         problem = Problem(
-            num_arms=instance.num_arms,
+            num_arms=size,
             horizon=horizon,
             num_regions=regions,
             binary=instance.binary,
             all_awake=isinstance(instance.availability, Everyone) and not instance.gapped,
-            graph=_as_told(graph, size, needs) if needs.graph == "known" else None,
+            graph=_known_graph(graph, size, needs),
             max_edges=graph.leaving.most_entries(horizon) if isinstance(graph, SparseGraph) else None,
             analysis=instance.analysis if needs.analysis else None,
             feature_shape=losses.feature_shape if isinstance(losses, WithContext) else None,
@@ -156,19 +179,23 @@ class BanditReferee(ArmReferee):
 
     def draw_round(self, memory: Memory, keys: RoundKeys) -> BanditRoundState:
         process = self.instance.losses.advance(memory.process, keys.process, keys.t)
-        who: Any = materialize(self.instance.availability.draw(keys))
-        current = BanditRoundState(self.instance, self.packed, Memory(process, who, None), keys)
-        current.table = memory.table and memory.table.look_up(current.awake)
+        waking = materialize(self.instance.availability.draw(keys))
+        current = BanditRoundState(self, Memory(process, waking, None), keys)
+        if memory.table is not None:
+            current.table = memory.table.look_up(current.awake)
         return current
 
     def remember(self, current: BanditRoundState, charge: Charge) -> Memory:
         return current.memory._replace(table=current.table)
 
     def feedback(self, memory: Memory, keys: RoundKeys, action: Array, loss: Array) -> Feedback:
-        return self.reveal(BanditRoundState(self.instance, self.packed, memory, keys), action, loss)
+        return self.reveal(BanditRoundState(self, memory, keys), action, loss)
 
 
-def _as_told(graph: Any, size: int, needs: Needs) -> Any:
+def _known_graph(graph: Graph | GraphProcess, size: int, needs: Needs) -> Graph:
+    """`Problem.graph`, for a learner that is told the edge probabilities beforehand."""
+    if needs.graph != "known" or isinstance(graph, GraphProcess):
+        return None
     if isinstance(graph, SparseGraph):
         return graph if needs.sparse else graph.toarray().astype(jnp.float32)
     return (jnp.eye(size) if graph is None else graph).astype(jnp.float32)
@@ -176,9 +203,8 @@ def _as_told(graph: Any, size: int, needs: Needs) -> Any:
 
 def _check_pairing(instance: BanditInstance, needs: Needs, horizon: int) -> None:
     instance.losses.check_horizon(horizon)
-    schedule = getattr(instance.availability, "schedule", None)
-    if schedule is not None and len(schedule) < horizon:
-        raise InputError(f"the awake table has {len(schedule):,} rows, fewer than the horizon of {horizon:,} rounds.")
+    if (rows := instance.scheduled_rounds) is not None and rows < horizon:
+        raise InputError(f"the awake table has {rows:,} rows, fewer than the horizon of {horizon:,} rounds.")
     if (needs.graph == "known" or needs.analysis) and not needs.abstention:
         if isinstance(instance.graph, GraphProcess) or getattr(instance.graph, "ndim", 2) == 3:
             raise InputError("it must be told one graph beforehand, but this one changes from round to round.")
@@ -187,12 +213,14 @@ def _check_pairing(instance: BanditInstance, needs: Needs, horizon: int) -> None
 
 
 def _choose_comparator(instance: BanditInstance, regions: int | None, horizon: int) -> str:
-    by_means = instance.losses.stationary or getattr(instance.losses, "best_in_words", "")
+    losses = instance.losses
+    by_means = losses.stationary or (isinstance(losses, WithContext) and losses.best_in_words)
     rule = instance.comparator or ("mean" if by_means else "region")
     if rule == "region" and (regions is None or not (instance.comparator or has_few_regions(regions, horizon))):
+        insisting = ', or "region" to insist' if regions else ""
         raise InputError(
             f"{regions or f'2^{instance.num_arms}'} awake sets share {horizon:,} rounds, too few each for a best arm "
             'in hindsight to mean anything. Give the Environment comparator="ranking" (for a Table), "arm" or "mean"'
-            + (', or "region" to insist.' if regions else ".")
+            f"{insisting}."
         )
     return rule

@@ -17,7 +17,7 @@ from jax.extend.random import define_prng_impl
 
 from sleepjax.compiler.tracing import current_code, inputs_read
 from sleepjax.engine.traced import hash_of_lowered
-from sleepjax.problems.game.referee import draw_game_round, next_state, start_clock
+from sleepjax.problems.game.referee import draw_game_round, example_keys, next_state
 from sleepjax.protocol.keys import round_keys, streams_of
 from sleepjax.protocol.problem import Round, RoundKeys
 from sleepjax.protocol.validation import with_stable_types
@@ -88,11 +88,11 @@ def censored_edge(game: Any) -> tuple[int, int] | None:
 
 def _has_random_graph(game: Any) -> bool:
     def graph_of(key: Array) -> Array | None:
-        keys = start_clock()
+        keys = example_keys()
         return draw_game_round(game, game.start(keys.process), keys._replace(losses=key)).graph
 
     try:
-        return bool(inputs_read(graph_of, jax.eval_shape(start_clock).losses))
+        return bool(inputs_read(graph_of, jax.eval_shape(example_keys).losses))
     except Exception:  # The referee meets the same fault, and explains it.
         return False
 

@@ -11,7 +11,7 @@ from sleepjax import graphs
 from sleepjax.errors import InputError
 from sleepjax.problems.base import Drawable
 from sleepjax.problems.game.censoring import censored_edge
-from sleepjax.problems.game.referee import GameInstance, fixed_graph, start_clock
+from sleepjax.problems.game.referee import GameInstance, fixed_graph
 from sleepjax.protocol.keys import draw_rng
 from sleepjax.protocol.problem import Round
 from sleepjax.protocol.validation import holds_numbers
@@ -50,11 +50,11 @@ class Game(Drawable):
     True
     """
 
-    bounded: Any = False
-    binary: Any = False
-    censored: Any = None
-    delay: Any = 0
-    comparator: Any = None
+    bounded: bool = False
+    binary: bool = False
+    censored: bool | None = None
+    delay: int = 0
+    comparator: str | None = None
 
     def round(self, state: Any, key: Array, t: Array) -> Round:
         """Round `t`, which counts from 1."""
@@ -86,6 +86,7 @@ class Game(Drawable):
             cls.draw = draw  # type: ignore[method-assign]
 
     def check_form(self) -> None:
+        """Refuse a game that JAX could not trace."""
         if jax.tree_util.all_leaves([self]):
             raise InputError(f"{type(self).__name__} must be a pytree: put @sj.pytree above the class.")
         for path, leaf in jax.tree.leaves_with_path(self):
@@ -98,7 +99,7 @@ class Game(Drawable):
         if not isinstance(game, Game):
             raise InputError(f"{type(self).__name__}.draw must return a game, not {game!r:.60}.")
         game.check_form()
-        graph = fixed_graph(game, start_clock()) if analyse else None
+        graph = fixed_graph(game) if analyse else None
         analysis = None if graph is None else graphs.analyse(np.asarray(graph))
         return GameInstance.of(game, analysis, lambda: self._found_censored)
 
@@ -122,5 +123,5 @@ def _is_censored(game: Game) -> bool:
     return not traced and censored_edge(game) is not None
 
 
-def _is_generator(arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
+def _is_generator(arguments: tuple[object, ...], options: dict[str, object]) -> bool:
     return "rng" in options or any(isinstance(argument, np.random.Generator) for argument in arguments)

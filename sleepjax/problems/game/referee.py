@@ -1,21 +1,21 @@
-"""The rounds of a user's `Game`."""
+"""The instances of a user's `Game`, and the referee that plays their rounds."""
 
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from sleepjax.compiler.primitives import materialize_always
-from sleepjax.compiler.tracing import current_code, inputs_read
+from sleepjax.compiler.tracing import current_code
 from sleepjax.errors import InputError, check_choice, check_count
-from sleepjax.problems.availability import listed_regions, region_of
-from sleepjax.problems.edges import edges_of
+from sleepjax.problems.availability import RegionTable, listed_regions, region_of
+from sleepjax.problems.edges import RoundGraph
 from sleepjax.problems.referee import ArmReferee, RoundState, has_few_regions
-from sleepjax.problems.region_table import RegionTable
 from sleepjax.protocol.arrays import take
 from sleepjax.protocol.keys import round_keys, streams_of
 from sleepjax.protocol.learner import Analysis, Feedback, Needs, Problem
@@ -23,12 +23,15 @@ from sleepjax.protocol.problem import Cause, Charge, Round, RoundKeys
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.validation import checked, describe_error, with_stable_types
 
+if TYPE_CHECKING:
+    from sleepjax.problems.game.game import Game
+
 
 @pytree
 class GameInstance:
     """One draw of a `Game`. Its promises are read on the host, where its fields are still numbers."""
 
-    drawn: Any
+    drawn: "Game"
     analysis: Analysis | None
     binary: bool = static()
     bounded: bool = static()
@@ -36,7 +39,7 @@ class GameInstance:
     censored: bool = static()  # the graph follows from the losses
 
     @staticmethod
-    def of(game: Any, analysis: Analysis | None, found_censored: Callable[[], bool]) -> "GameInstance":
+    def of(game: "Game", analysis: Analysis | None, found_censored: Callable[[], bool]) -> "GameInstance":
         for name in ("binary", "bounded", "delay", "censored"):
             if isinstance(getattr(game, name), jax.core.Tracer):
                 raise InputError(f"{type(game).__name__}.{name} must be known beforehand: declare it with sj.static().")
@@ -57,29 +60,33 @@ class GameMemory(NamedTuple):
 
 
 class GameRoundState(RoundState):
+    """A round that `Game.round` has drawn from `state`. With `own_only` its graph is replaced by bandit feedback."""
+
     def __init__(self, state: Any, drawn: Round, keys: RoundKeys, table: RegionTable | None, own_only: bool) -> None:
-        self.state, self.drawn, self.keys, self.chances, size = state, drawn, keys, drawn.graph, len(drawn.losses)
+        size = len(drawn.losses)
+        self.state, self.drawn, self.keys = state, drawn, keys
         self.losses, self.means, self.shown, self.features = drawn.losses, drawn.means, drawn.shown, drawn.features
         self.awake = jnp.ones(size, bool) if drawn.awake is None else drawn.awake
         self.region = jnp.int32(0) if drawn.awake is None else region_of(drawn.awake)
-        self.table = table and table.look_up(self.awake)
-        self.edges = edges_of(None if own_only else drawn.graph, None, size, keys.edges, None)
+        self.table = None if table is None else table.look_up(self.awake)
+        self.users_graph = drawn.graph
+        self.graph = RoundGraph.of(None if own_only else drawn.graph, size, keys.edges)
 
 
 class GameReferee(ArmReferee):
     def __init__(self, instance: GameInstance, needs: Needs, horizon: int) -> None:
-        self.drawn, keys = instance.drawn, start_clock()
-        form = _form_of(self.drawn, keys)
+        self.game = instance.drawn
+        form = _round_shapes(self.game)
         size = len(form.losses)
-        told = fixed_graph(self.drawn, keys) if needs.graph == "known" or needs.analysis else None
-        if not needs.abstention and (needs.graph == "known" or needs.analysis) and told is None:
+        must_know_graph = needs.graph == "known" or needs.analysis
+        told = fixed_graph(self.game) if must_know_graph else None
+        if must_know_graph and told is None and not needs.abstention:
             raise InputError("it must be told one graph beforehand, but this one changes from round to round.")
-        if not needs.abstention and needs.analysis and instance.analysis is None:
+        if needs.analysis and instance.analysis is None and not needs.abstention:
             raise InputError("it needs the graph's analysis: pass game.draw(key, index), and not the game itself.")
         # Where the graph follows from the losses, only the played arm's loss is a fair sample.
-        self.withheld = (
-            instance.censored and form.graph is not None and told is None and not (needs.censored or needs.all_losses)
-        )
+        is_unfair = instance.censored and form.graph is not None and told is None
+        self.withheld = is_unfair and not (needs.censored or needs.all_losses)
         problem = Problem(
             num_arms=size,
             horizon=horizon,
@@ -93,58 +100,66 @@ class GameReferee(ArmReferee):
             own_only=self.withheld or (form.graph is None and not needs.all_losses),
             self_loops="certain" if form.graph is None or self.withheld else "unknown",
         )
-        rule = _choose_comparator(self.drawn, form, problem)
-        super().__init__(needs, problem, rule, self.drawn, instance.bounded, watched=True)
+        rule = _choose_comparator(self.game, form, problem)
+        super().__init__(needs, problem, rule, self.game, instance.bounded, watched=True)
 
     def start(self, keys: RoundKeys) -> GameMemory:
-        state, table = self.drawn.start(keys.process), self.empty_table()
+        state = self.game.start(keys.process)
+        table = self.empty_table()
 
         @jax.jit
         def after_a_round(state: Any) -> GameMemory:
-            current = GameRoundState(state, draw_game_round(self.drawn, state, keys), keys, table, self.withheld)
+            current = GameRoundState(state, draw_game_round(self.game, state, keys), keys, table, self.withheld)
             return self.remember(current, self.charge(current, jnp.int32(0)))
 
         state = with_stable_types(
-            f"{type(self.drawn).__name__}'s state", state, lambda one: after_a_round.eval_shape(one).state
+            f"{type(self.game).__name__}'s state", state, lambda one: after_a_round.eval_shape(one).state
         )
         nothing = jax.tree.map(jnp.zeros_like, after_a_round.eval_shape(state).feedback)
         return GameMemory(state, dataclasses.replace(nothing, action=jnp.int32(-1)), table)
 
     def draw_round(self, memory: GameMemory, keys: RoundKeys) -> GameRoundState:
-        drawn = draw_game_round(self.drawn, memory.state, keys)
+        drawn = draw_game_round(self.game, memory.state, keys)
         # Stored, so that no use of a loss works it out again and rounds it otherwise.
         drawn = dataclasses.replace(materialize_always(dataclasses.replace(drawn, graph=None)), graph=drawn.graph)
         return GameRoundState(memory.state, drawn, keys, memory.table, self.withheld)
 
     def remember(self, current: GameRoundState, charge: Charge) -> GameMemory:
-        state = next_state(self.drawn, current.state, current.drawn, charge.action, current.keys)
+        state = next_state(self.game, current.state, current.drawn, charge.action, current.keys)
         return GameMemory(state, self.reveal(current, charge.action, charge.loss), current.table)
 
     def feedback(self, memory: GameMemory, keys: RoundKeys, action: Array, loss: Array) -> Feedback:
         return memory.feedback
 
-    def round(self, current: Any) -> Round:
+    def round(self, current: RoundState) -> Round:
+        assert isinstance(current, GameRoundState)
         return dataclasses.replace(current.drawn, awake=current.awake)
 
-    def _faults_of(self, current: RoundState, action: Array) -> dict[Cause, Any]:
+    def _faults_of(self, current: RoundState, action: Array) -> dict[Cause, Array]:
         faults = super()._faults_of(current, action)
         if self.withheld:
-            faults[Cause.NO_FAIR_SAMPLE] = (action >= 0) & (take(take(current.chances, action), action) < 1)
+            faults[Cause.NO_FAIR_SAMPLE] = (action >= 0) & (take(take(current.users_graph, action), action) < 1)
         return faults
 
 
-def _choose_comparator(game: Any, form: Round, problem: Problem) -> str:
-    possible = ["mean"] * (form.means is not None) + ["region"] * (problem.num_regions is not None) + ["arm"]
+def _choose_comparator(game: "Game", form: Round, problem: Problem) -> str:
+    available = {"mean": form.means is not None, "region": problem.num_regions is not None, "arm": True}
     if game.comparator is not None:
+        possible = [rule for rule, is_possible in available.items() if is_possible]
         check_choice(f"{type(game).__name__}'s comparator", game.comparator, possible)
         return game.comparator
-    return "arm" if form.means is None and not has_few_regions(problem.num_regions, problem.horizon) else possible[0]
+    if available["mean"]:
+        return "mean"
+    return "region" if has_few_regions(problem.num_regions, problem.horizon) else "arm"
 
 
-def _form_of(game: Any, keys: RoundKeys) -> Round:
-    """The shapes of the game's rounds."""
+def _round_shapes(game: "Game") -> Round:
+    def first_round() -> Round:
+        keys = example_keys()
+        return draw_game_round(game, game.start(keys.process), keys)
+
     try:
-        return jax.eval_shape(lambda: draw_game_round(game, game.start(keys.process), keys))
+        return jax.eval_shape(first_round)
     except (TypeError, jax.errors.JAXIndexError) as error:
         if "trace" not in str(error).lower():
             raise
@@ -154,28 +169,31 @@ def _form_of(game: Any, keys: RoundKeys) -> Round:
         ) from error
 
 
-def next_state(game: Any, state: Any, drawn: Round, action: Array, keys: RoundKeys) -> Any:
-    return game.react(state, drawn, action, **{"key": keys.process} if takes_key(game) else {})
+def next_state(game: "Game", state: Any, drawn: Round, action: Array, keys: RoundKeys) -> Any:
+    more = {"key": keys.process} if takes_key(game) else {}
+    return game.react(state, drawn, action, **more)
 
 
-def takes_key(game: Any) -> bool:
+def takes_key(game: "Game") -> bool:
     return "key" in inspect.signature(game.react).parameters
 
 
-def start_clock() -> RoundKeys:
+def example_keys() -> RoundKeys:
+    """Keys with which to trace a game outside any run."""
     return round_keys(streams_of(0), jnp.int32(0))
 
 
-def draw_game_round(game: Any, state: Any, keys: RoundKeys) -> Round:
+def draw_game_round(game: "Game", state: Any, keys: RoundKeys) -> Round:
     """The game's round, if its parts fit together, with all numbers in float32."""
-    name, drawn = type(game).__name__, game.round(state, keys.losses, keys.t)
+    name = type(game).__name__
+    drawn = game.round(state, keys.losses, keys.t)
     if not isinstance(drawn, Round):
         raise InputError(f"{name}.round must return an sj.Round, not {drawn!r:.60}.")
     declared = getattr(game, "num_arms", None)
     losses = checked(f"{name}'s losses", drawn.losses, "numbers", (declared if isinstance(declared, int) else None,))
     size = check_count(f"The number of {name}'s arms", len(losses))
 
-    def part(field: str, kind: str, *shapes: tuple[Any, ...]) -> Array | None:
+    def part(field: str, kind: str, *shapes: tuple[int | None, ...]) -> Array | None:
         if (value := getattr(drawn, field)) is None:
             return None
         array = checked(f"{name}'s {field}", value, kind, *shapes)
@@ -192,12 +210,14 @@ def draw_game_round(game: Any, state: Any, keys: RoundKeys) -> Round:
 
 
 @current_code()
-def fixed_graph(game: Any, keys: RoundKeys) -> Array | None:
-    """The game's graph, if it is the same in every round."""
+def fixed_graph(game: "Game") -> Array | None:
+    """The game's graph, if it depends on no state, key or time. Nothing else of the round is computed."""
 
-    def graph_in(moment: tuple[Any, RoundKeys]) -> Array:
-        drawn = draw_game_round(game, *moment)
+    def graph_in(state: Any, keys: RoundKeys) -> Array:
+        drawn = draw_game_round(game, state, keys)
         return jnp.eye(len(drawn.losses), dtype=bool) if drawn.graph is None else drawn.graph
 
-    moment = game.start(keys.process), keys
-    return None if any(jax.tree.leaves(inputs_read(graph_in, moment))) else graph_in(moment)
+    keys = jax.eval_shape(example_keys)
+    traced = jax.make_jaxpr(graph_in)(jax.eval_shape(lambda key: game.start(key), keys.process), keys)
+    jaxpr, inputs_read = dce_jaxpr(traced.jaxpr, [True])
+    return None if any(inputs_read) else jnp.asarray(jax.core.eval_jaxpr(jaxpr, traced.consts)[0])
