@@ -1,7 +1,7 @@
 """Reads version 1 of `Live`'s files, which held arrays by position and one hash of all the settings.
 
 The tables here describe the classes as they were then. Do not update them when a class changes: they give the arrays
-their names of version 2, and `live_migrations` goes on from there.
+their names of version 2, and `sleepjax.live.migrations` goes on from there.
 """
 
 import dataclasses
@@ -87,21 +87,26 @@ _RECORDS: dict[str, dict[str, Any]] = {
     }.items()
 }
 
+
+def _if(condition: bool, fields: str) -> str:
+    return fields if condition else ""
+
+
 # The arrays of each state in order: "field" is one, "field:Layout" is a record, and ":Layout" adds another's fields.
 # Where they varied, a function chooses from the arrays that come next.
 _LAYOUTS: dict[str, str | Callable[["_Reader"], str]] = {
     "Sum": lambda r: "total excess" if r.next_is("f") else "total",
     "Tally": "count total:Sum",
     "GraphTally": ":Tally :KeptBounds",
-    "KeptBounds": lambda r: "centres roots" * r.next_is("f", 1),
-    "Estimates": lambda r: "sums:Sum" + " attendance:Attendance" * r.sleeping,
+    "KeptBounds": lambda r: _if(r.next_is("f", 1), "centres roots"),
+    "Estimates": lambda r: "sums:Sum" + _if(r.sleeping, " attendance:Attendance"),
     "Attendance": "rounds sleepy usual weights:Sum sightings:Sum absence",
     "KeptEstimates": "sums:Sum weights written masses base",
     "Graph": lambda r: "leaving:Rows :Entering loops" if r.next_is_rows() else ":Matrix",
-    "Entering": lambda r: "entering:Rows" * r.next_is_rows(),
+    "Entering": lambda r: _if(r.next_is_rows(), "entering:Rows"),
     "Rows": lambda r: "ends chances owners firsts" if r.next_is("f", ahead=1) else "ends owners firsts",
     "Matrix": lambda r: "words" if r.next_is("u") else ":",
-    "ToldGraph": lambda r: "graph:Graph" * (r.learner.graph == "known"),
+    "ToldGraph": lambda r: _if(r.learner.graph == "known", "graph:Graph"),
     "ExpertTally": "count abstentions:Sum errors:Sum least leaders unit",
     "Regression": "table:Sum",
     **dict.fromkeys(["AUER", "FTAL", "GaussianThompson", "UCB", "UCBABS", "UCBSLG"], ":Tally"),
@@ -115,14 +120,16 @@ _LAYOUTS: dict[str, str | Callable[["_Reader"], str]] = {
     "Plan": "graph:Matrix alpha dominating",
     "Reduction": "state:Base rounds arm means",
     "Block": "total sightings",
-    "EpsGreedyLP": lambda r: "tally:Tally cover" + " graph:Graph" * r.sleeping,
-    "Exp3": lambda r: f"estimates:Estimates eta weights {'base' * (not r.sleeping and r.num_arms > 16)} mass chance",
+    "EpsGreedyLP": lambda r: "tally:Tally cover" + _if(r.sleeping, " graph:Graph"),
+    "Exp3": lambda r: f"estimates:Estimates eta weights {_if(not r.sleeping and r.num_arms > 16, 'base')} mass chance",
     "Exp3ABS": "estimates:Sum label_chance eta",
     "Exp3Edge": "lags:Sum scale:Sum baselines sightings graph:EdgeCounts explore play doubts usual",
     "EdgeCounts": lambda r: "sources targets hits found trials" if r.next_is("i", ahead=2) else "edges trials",
-    "Exp3G": lambda r: f"estimates:{'Kept' * r.next_is_kept()}Estimates play graph:Graph threshold eta gamma explore",
+    "Exp3G": lambda r: (
+        f"estimates:{_if(r.next_is_kept(), 'Kept')}Estimates play graph:Graph threshold eta gamma explore"
+    ),
     "Exp3IX": "estimates:Estimates play moments:Sum :ToldGraph",
-    "Exp3S": lambda r: f"weights play {'rewards:Estimates' * r.sleeping} gamma alpha :ToldGraph",
+    "Exp3S": lambda r: f"weights play {_if(r.sleeping, 'rewards:Estimates')} gamma alpha :ToldGraph",
     "Exp3SET": lambda r: f"estimates:{'KeptEstimates' if r.next_is_kept() else 'Estimates play'} eta :ToldGraph",
     "FS": lambda r: ":ExpertTally" if r.abstention else ":Tally",
     "Hedge": "totals:Estimates eta",
@@ -138,16 +145,16 @@ _LAYOUTS: dict[str, str | Callable[["_Reader"], str]] = {
     "OTCG": "estimates:Estimates play counts graph looped threshold least_threshold theta_sum:Sum theta_max "
     "commitment:Commitment switch_time",
     "Commitment": "eta gamma explore",
-    "Scout": lambda r: f"tally:Tally {'usual:Usual' * r.sleeping} horizon graph:Graph",
+    "Scout": lambda r: f"tally:Tally {_if(r.sleeping, 'usual:Usual')} horizon graph:Graph",
     "Usual": "sleepy stake free",
-    "SleepingExp3": lambda r: f"estimates:Sum {'wakings' * r.sleeping} divisor eta log_horizon",
+    "SleepingExp3": lambda r: f"estimates:Sum {_if(r.sleeping, 'wakings')} divisor eta log_horizon",
     "SlidingWindowUCB": "tally:Tally seen losses",
     "Thompson": "tally:Tally",
     "TsallisINF": "estimates:Estimates play",
     "UCBGT": "tally:ExpertTally conflicts",
     "UCBMaxN": "tally:Tally entering:Graph",
     "UCBNT": "tally:ExpertTally :Subsets",
-    "Subsets": lambda r: "subsets" * r.next_is("b", 2),
+    "Subsets": lambda r: _if(r.next_is("b", 2), "subsets"),
     "Uniform": "",
 }
 
@@ -156,7 +163,7 @@ def recognises(names: Iterable[str]) -> bool:
     return {_HASH, "regions", "arr_0"} <= set(names)
 
 
-def read(arrays: dict[str, Any], setup: Setup, first: Any, settings: dict[str, Any]) -> Saved | None:
+def read(arrays: dict[str, Any], setup: Setup, first: object, settings: dict[str, Any]) -> Saved | None:
     """A file's contents by name, or None if its hash is not that of `setup`, whose `settings` these are."""
     listed = [arrays[f"arr_{place}"] for place in range(len(arrays) - 2)]
     key = max(place for place, array in enumerate(listed) if array.dtype == np.uint32)  # The run's key ends the state.
@@ -190,20 +197,20 @@ def _hash(setup: Setup, shapes: list[tuple[int, ...]], old_defaults: bool, sleep
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
 
-def _shapes(state: list[np.ndarray], first: Any) -> list[tuple[int, ...]]:
+def _shapes(state: list[np.ndarray], first: object) -> list[tuple[int, ...]]:
     """The shapes that were hashed. A key, which only users' own states hold, was saved with one more axis."""
     leaves = zip(jax.tree.leaves(first), to_arrays(first), strict=True)
     are_keys = (array.ndim > jnp.ndim(leaf) for leaf, array in leaves if array.dtype == np.uint32)
     return [one.shape[:-1] if one.dtype == np.uint32 and next(are_keys, False) else one.shape for one in state]
 
 
-def _built_in_class(record: Any) -> type:
+def _built_in_class(record: object) -> type:
     """The class in the tables that `record` is of or inherits from, or else `object`."""
     ours = (cls for cls in type(record).__mro__ if cls.__module__.startswith("sleepjax."))
     return next((cls for cls in ours if cls.__name__ in _LEARNERS or cls.__name__ in _RECORDS), object)
 
 
-def _fields(record: Any, static: bool, old_defaults: bool = False) -> dict[str, Any]:
+def _fields(record: object, static: bool, old_defaults: bool = False) -> dict[str, Any]:
     """The static or the other fields that a record had then, in their order then, with a subclass's own last."""
     cls, defaults = _built_in_class(record), defaults_of(record)
     _, arrays, fixed = _LEARNERS.get(cls.__name__, ("", _RECORDS.get(cls.__name__, {}), {}))
@@ -220,15 +227,15 @@ def _fields(record: Any, static: bool, old_defaults: bool = False) -> dict[str, 
     return values
 
 
-def _parts(tree: Any, is_part: Callable[[Any], bool]) -> list[tuple[str, Any]]:
+def _parts(tree: object, is_part: Callable[[object], bool]) -> list[tuple[str, Any]]:
     return [(jax.tree_util.keystr(path), part) for path, part in jax.tree.leaves_with_path(tree, is_leaf=is_part)]
 
 
-def _is_in_tables(record: Any) -> bool:
+def _is_in_tables(record: object) -> bool:
     return _built_in_class(record) is not object
 
 
-def _leaves(tree: Any, old_defaults: bool) -> Iterator[Any]:
+def _leaves(tree: object, old_defaults: bool) -> Iterator[object]:
     """A pytree's leaves, in their order then."""
     for _, part in _parts(tree, _is_in_tables):
         if _is_in_tables(part):
@@ -237,7 +244,7 @@ def _leaves(tree: Any, old_defaults: bool) -> Iterator[Any]:
             yield part
 
 
-def _added_settings(place: str, tree: Any) -> Iterator[str]:
+def _added_settings(place: str, tree: object) -> Iterator[str]:
     """The settings that built-in classes have gained since. The hash cannot vouch for them."""
     for path, part in _parts(tree, _is_in_tables):
         if _is_in_tables(part):
@@ -250,14 +257,16 @@ def _added_settings(place: str, tree: Any) -> Iterator[str]:
 class _Reader:
     """Gives the arrays their names, from first to last. If they do not fit it raises `IndexError`."""
 
-    learner: Any
+    learner: Any  # the one whose state is being read
     sleeping: bool
     num_arms: int
     abstention: bool
 
     def __init__(self, setup: Setup, sleeping: bool) -> None:
         self.learner, problem, _ = setup
-        self.sleeping, self.num_arms, self.abstention = sleeping, problem.num_arms, problem.experts is not None
+        self.sleeping = sleeping
+        self.num_arms = problem.num_arms
+        self.abstention = problem.experts is not None
         self.has_features = problem.feature_shape is not None
         self.named: dict[str, Any] = {}
         self.left: deque[np.ndarray] = deque()
@@ -280,11 +289,12 @@ class _Reader:
         """Whether two sums are followed by the blocks of weights that were kept on a sparse graph."""
         return self.next_is("f", 2, ahead=2)
 
-    def take(self, names: str, form: str = "{}") -> None:
-        for name in names.split():
+    def take(self, names: str, form: str = "{}", when: bool = True) -> None:
+        """Give the next arrays these names, each put into `form`."""
+        for name in _if(when, names).split():
             self.named[form.format(name)] = self.left.popleft()
 
-    def read_state(self, place: str, learner: Any, today: Callable[[], Any]) -> None:
+    def read_state(self, place: str, learner: object, today: Callable[[], Any]) -> None:
         """`today` gives the learner's state as it now is, which is needed only for the parts that users wrote."""
         outer, self.learner = self.learner, learner
         if is_built_in(learner) and type(learner).__name__ in _LEARNERS:
@@ -310,7 +320,7 @@ class _Reader:
                 else:
                     self.named[inside] = self.left.popleft()
 
-    def read_like(self, place: str, tree: Any) -> None:
+    def read_like(self, place: str, tree: object) -> None:
         """A user's own pytree is in the order that it has today, but the built-in records within it may not be."""
         for path, part in _parts(tree, is_built_in):
             name, inside = type(part).__name__, place + path
@@ -324,7 +334,8 @@ class _Reader:
                 for field, value in _fields(part, static=False).items():
                     self.read_like(f"{inside}.{field}", value)
             elif len(wrapped := self._wrapped_learners()) == 1:
-                outer, ((name, self.learner),) = self.learner, wrapped.items()
+                outer = self.learner
+                name, self.learner = wrapped.popitem()
                 self.read_layout(inside, name, lambda part=part: part)  # type: ignore[misc]
                 self.learner = outer
             else:
@@ -343,15 +354,15 @@ class _Reader:
         last, shown = "last['{}']", "shown.{}"
         self.take("t action", last)
         self.take("accepts labelled errors cost loss" if self.abstention else "awake revealed losses own loss", last)
-        self.take("features" * self.next_is("f"), last)
-        self.take("graph" * self.next_is("b", 2), last)
-        self.take("levels model_losses" * self.next_is("i", 1), last)
-        self.take("region" * self.next_is("iu", 0), last)
+        self.take("features", last, when=self.next_is("f"))
+        self.take("graph", last, when=self.next_is("b", 2))
+        self.take("levels model_losses", last, when=self.next_is("i", 1))
+        self.take("region", last, when=self.next_is("iu", 0))
         self.take("awake", shown)
-        self.take("region" * self.next_is("iu", 0), shown)
-        self.take("graph" * (self.next_is("f", ahead=1) if self.has_features else self.next_is("bf", 2)), shown)
-        self.take("features" * self.has_features, shown)
-        self.take("accepts cost" * self.abstention, shown)
-        self.take("levels offers" * (len(self.left) == 5), shown)
-        self.take("0 1" * (len(self.left) == 3), "pending[{}]")
+        self.take("region", shown, when=self.next_is("iu", 0))
+        self.take("graph", shown, when=self.next_is("f", ahead=1) if self.has_features else self.next_is("bf", 2))
+        self.take("features", shown, when=self.has_features)
+        self.take("accepts cost", shown, when=self.abstention)
+        self.take("levels offers", shown, when=len(self.left) == 5)
+        self.take("0 1", "pending[{}]", when=len(self.left) == 3)
         self.named |= dict(zip(["t", "action", "waiting", "abstained"], self.left.popleft(), strict=True))

@@ -9,22 +9,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from sleepjax.compiler.tracing import current_code, inputs_read
 from sleepjax.engine.arguments import as_arrays, check_horizon, check_learner_form
 from sleepjax.engine.ledger import fault_at, fault_error, is_spoiled
 from sleepjax.engine.run import step_of
 from sleepjax.errors import InputError, check_count
-from sleepjax.live import saving as live_saving
-from sleepjax.live.input import refuse_given
+from sleepjax.live import saving
 from sleepjax.live.models import ModelRounds
-from sleepjax.live.rounds import ArmRounds, ExpertRounds, Shown
+from sleepjax.live.rounds import ArmRounds, ExpertRounds, Shown, refuse_given
+from sleepjax.live.settings import Setup
 from sleepjax.problems.abstention.environment import Abstention
-from sleepjax.problems.feedback import check_needs, feature_faults
-from sleepjax.problems.referee import judged
+from sleepjax.problems.feedback import check_needs, feature_faults, judge_action
 from sleepjax.protocol.axes import find_axes
 from sleepjax.protocol.keys import key_words, round_keys, streams_of
-from sleepjax.protocol.learner import Feedback, Needs, Obs, label_of, needs_of
+from sleepjax.protocol.learner import Feedback, Needs, Obs, Problem, label_of, needs_of
 from sleepjax.protocol.problem import Cause
 from sleepjax.protocol.pytrees import flatten
 from sleepjax.protocol.validation import with_stable_types
@@ -69,12 +69,12 @@ class Live:
         num_arms: int | Abstention,
         *,
         horizon: int,
-        key: Any = 0,
-        graph: Any = None,
+        key: ArrayLike = 0,
+        graph: object = None,
         sleeping: bool | None = None,
         cost: float | None = None,
         predictors: int | None = None,
-        subsets: Any = None,
+        subsets: object = None,
         max_regions: int | None = None,
         feature_shape: int | tuple[int, ...] | None = None,
         binary: bool = False,
@@ -82,17 +82,20 @@ class Live:
         check_learner_form(learner)
         if axis := next(find_axes([learner, num_arms, graph, cost]), None):
             raise InputError(f"Live plays one run, so it cannot sweep {axis.name!r}.")
-        refusable = {"graph": graph, "sleeping": sleeping, "binary": binary or None}
+        of_arms = {"graph": graph, "sleeping": sleeping, "binary": binary or None}
+        of_experts = {"predictors": predictors, "subsets": subsets}
         if isinstance(num_arms, Abstention):
-            settled_by_env = {"cost": cost, "predictors": predictors, "subsets": subsets, "max_regions": max_regions}
-            refuse_given("with an environment", **refusable, **settled_by_env)
+            refuse_given("with an environment", **of_arms, cost=cost, **of_experts, max_regions=max_regions)
             feature_shape = num_arms.data.features.shape[1:]
         elif cost is None:
-            refuse_given("without cost=", predictors=predictors, subsets=subsets)
+            refuse_given("without cost=", **of_experts)
         else:
-            refuse_given("under abstention", **refusable)
-        self._learner, self._key, self._label = as_arrays(learner), np.asarray(key_words(key)), label_of(learner)
-        self._horizon, needs = check_horizon(horizon), needs_of(learner)
+            refuse_given("under abstention", **of_arms)
+        self._learner = as_arrays(learner)
+        self._label = label_of(learner)
+        self._key = np.asarray(key_words(key))
+        self._horizon = check_horizon(horizon)
+        needs = needs_of(learner)
         if max_regions is not None:
             needs = dataclasses.replace(needs, max_regions=max_regions)
         lengths = () if feature_shape is None else np.atleast_1d(feature_shape)
@@ -114,14 +117,17 @@ class Live:
                 self._rounds = rounds(sleeping=False)
             if shape and shape[:-1] not in ((), (self._rounds.problem.num_arms,)):
                 raise InputError(f"feature_shape must be d, or (num_arms, d) for a row for each arm, not {shape}.")
-            self._state = jax.jit(partial(_init))(self._learner, self._rounds.problem)
+            # Each `partial` is a new function to JAX, so code that was edited since an earlier `Live` takes effect.
+            self._first = self._state = jax.jit(partial(_init))(self._learner, self._rounds.problem)
         except InputError as error:
             raise InputError(f"{self._label} cannot run live with these settings: {error}") from None
-        self._t, self.abstained, self._waiting = 0, False, False
-        self._shown, self._action = self._rounds.blank(), -1
+        self._t = 0
+        self._action = -1
+        self._waiting = False  # for `observe`
+        self.abstained = False
+        self._shown = self._rounds.blank()
         self._last = self._rounds.feedback(0, self._shown, -1, None, None)
-        # Compiled for this object alone, so that code edited since an earlier one was made takes effect.
-        self._step, self._first = jax.jit(partial(_step, needs, self._horizon)), self._state
+        self._step = jax.jit(partial(_step, needs, self._horizon))
         self._rounds.own_only = isinstance(self._rounds, ArmRounds) and not self._reads_other_arms()
 
     @property
@@ -135,7 +141,7 @@ class Live:
         return self._state
 
     @state.setter
-    def state(self, _: Any) -> None:
+    def state(self, _: object) -> None:
         raise InputError(
             "The state alone does not say where a run has got to. Use live.save(path) and live.load(path)."
         )
@@ -143,18 +149,19 @@ class Live:
     @property
     def prediction(self) -> Any:
         """The label or number that the last action predicts, with an environment's experts. None if it abstained."""
-        predicts = isinstance(self._rounds, ModelRounds) and self._action >= 0 and not self.abstained
-        return self._rounds.prediction(self._action) if predicts else None  # type: ignore[union-attr]
+        if isinstance(self._rounds, ModelRounds) and self._action >= 0 and not self.abstained:
+            return self._rounds.prediction(self._action)
+        return None
 
     def act(
         self,
-        awake: Any = None,
+        awake: object = None,
         *,
-        graph: Any = None,
-        accepts: Any = None,
-        features: Any = None,
-        scores: Any = None,
-        cost: Any = None,
+        graph: object = None,
+        accepts: object = None,
+        features: object = None,
+        scores: object = None,
+        cost: float | None = None,
     ) -> int:
         """The arm to play. With nobody awake it is -1, and no `observe` is needed.
 
@@ -179,15 +186,16 @@ class Live:
         state, outcome = self._step(self._learner, self._first, self._state, self._key, np.int32(t), shown, self._last)
         action, faulty, fault = np.asarray(outcome).tolist()
         if faulty:
-            raise fault_error(fault % 2**32, self._label)
+            raise fault_error(fault % 2**32, self._label)  # It was fetched as a signed number.
         if action < 0:
             self._last = self._rounds.feedback(t, shown, -1, None, None)
         self._rounds.regions.keep(shown)
-        self._state, self._t, self._shown, self._action, self._waiting = state, t, shown, action, True
+        self._state, self._t, self._shown, self._action = state, t, shown, action
+        self._waiting = True
         self.abstained = self._rounds.abstains(shown, action)
         return action
 
-    def observe(self, losses: Any = None, *, graph: Any = None, label: Any = None) -> None:
+    def observe(self, losses: object = None, *, graph: object = None, label: object = None) -> None:
         """Report what the last action showed. A named loss or a label that the learner would throw away is refused.
 
         Args:
@@ -202,30 +210,38 @@ class Live:
             if losses is not None or not isinstance(self._rounds, ModelRounds):
                 raise InputError("label= stands in place of the losses, and only if Live was given an environment.")
             losses = self._rounds.losses_for(label)
-        self._last, self._waiting = self._rounds.feedback(self.t, self._shown, self._action, losses, graph), False
+        self._last = self._rounds.feedback(self.t, self._shown, self._action, losses, graph)
+        self._waiting = False
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write where the run has got to, at any moment, as plain arrays in NumPy's .npz format. Nothing is pickled.
 
         An earlier save at `path` is replaced atomically. Any other file there is refused.
         """
+        # A state that has changed its shapes or types is refused, since it could not be loaded.
         with_stable_types(f"{self._label}'s state", self._first, lambda _: self._state)
-        live_saving.write(path, self._settings(), self._snapshot())
+        saving.write(path, self._setup(), self._snapshot())
 
     def load(self, path: str | os.PathLike[str]) -> Self:
         """Go on from a `save`, which a `Live` with the same learner and arguments must have made. Returns itself.
 
         Files from earlier versions of sleepjax can be loaded too.
         """
-        saved = live_saving.read(path, self._settings(), self._snapshot()._replace(state=self._first))
-        self._state, self._key, self._t, self._action = saved.state, saved.key, int(saved.t), int(saved.action)
-        self._waiting, self.abstained = bool(saved.waiting), bool(saved.abstained)
-        self._shown, self._last = saved.shown, live_saving.with_arguments(self._last, saved.last)
-        self._rounds.pending, self._rounds.regions.masks = saved.pending, saved.regions
+        saved = saving.read(path, self._setup(), self._snapshot()._replace(state=self._first))
+        self._state = saved.state
+        self._key = saved.key
+        self._t = int(saved.t)
+        self._action = int(saved.action)
+        self._waiting = bool(saved.waiting)
+        self.abstained = bool(saved.abstained)
+        self._shown = saved.shown
+        self._last = saving.with_arguments(self._last, saved.last)
+        self._rounds.pending = saved.pending
+        self._rounds.regions.masks = saved.regions
         return self
 
-    def _snapshot(self) -> live_saving.Snapshot:
-        return live_saving.Snapshot(
+    def _snapshot(self) -> saving.Snapshot:
+        return saving.Snapshot(
             state=self._state,
             key=self._key,
             t=self._t,
@@ -233,28 +249,29 @@ class Live:
             waiting=self._waiting,
             abstained=self.abstained,
             shown=self._shown._replace(features=self._shown.features if self._rounds.problem.feature_shape else None),
-            last=live_saving.arguments_of(self._last),
+            last=saving.arguments_of(self._last),
             pending=self._rounds.pending,
             regions=self._rounds.regions.masks,
         )
 
-    def _settings(self) -> live_saving.Setup:
-        return live_saving.Setup(self._learner, self._rounds.problem, self._rounds.identity)
+    def _setup(self) -> Setup:
+        return Setup(self._learner, self._rounds.problem, self._rounds.identity)
 
     @current_code()
     def _reads_other_arms(self) -> bool:
-        def step(last: Feedback) -> Any:
+        def step(last: Feedback) -> object:
             return step_of(self._learner, self._state, _obs(self._key, jnp.int32(1), self._shown, last))
 
         return bool(inputs_read(step, jax.eval_shape(lambda call: call(), self._last)).losses)
 
 
 @current_code()
-def _init(learner: Any, problem: Any) -> Any:
+def _init(learner: Any, problem: Problem) -> Any:
     return learner.init(problem)
 
 
-def _declines(learner: Any, problem: Any) -> bool:
+def _declines(learner: Any, problem: Problem) -> bool:
+    """Whether the learner's `init` refuses this problem."""
     try:
         jax.eval_shape(partial(_init), learner, problem)
     except InputError:
@@ -262,19 +279,20 @@ def _declines(learner: Any, problem: Any) -> bool:
     return False
 
 
-def _obs(key: Any, t: Array, shown: Shown, last: Feedback) -> Obs:
+def _obs(key: ArrayLike, t: Array, shown: Shown, last: Feedback) -> Obs:
     return Obs(t=t, key=round_keys(streams_of(key), t).learner, last=last, **shown._asdict())
 
 
 @current_code()
 def _step(
     needs: Needs, horizon: int, learner: Any, first: Any, state: Any, key: Array, t: Array, shown: Shown, last: Any
-) -> Any:
-    """The new state; and in one array to fetch, the action, whether there is a fault, and which."""
+) -> tuple[Any, Array]:
+    """The new state; and in one array, which is quickest to fetch: the action, whether there is a fault, and which."""
     state, action = step_of(learner, state, _obs(key, t, shown, last()))
-    if flatten(first)[1] != flatten(state)[1]:
+    if flatten(first)[1] != flatten(state)[1]:  # `Live` lets a state change its structure
         first = jax.tree.map(jnp.zeros_like, state)
-    action, faults = judged(action, jnp.asarray(shown.awake), all_awake=False)
-    faults |= feature_faults(needs, shown.features) | {Cause.NOT_FINITE: is_spoiled(first, state, ended=t == horizon)}
+    action, faults = judge_action(action, jnp.asarray(shown.awake), all_awake=False)
+    faults |= feature_faults(needs, shown.features)
+    faults[Cause.NOT_FINITE] = is_spoiled(first, state, ended=t == horizon)
     outcome = action, jnp.stack(list(faults.values())).any(), fault_at(t, faults)
     return state, jnp.stack([part.astype(jnp.int32) for part in outcome])

@@ -1,24 +1,32 @@
-"""Turns what a user tells `Live` into the calls with which an environment would have made the same feedback."""
+"""Checks what a user tells `Live` of a round, and turns it into what a referee would have shown the learner.
+
+`ArmRounds` and `ExpertRounds` stand where a referee does in a simulation. `show` gives the round before the play.
+`feedback` gives the arguments for the referees' own functions in `sleepjax.problems.feedback`, which `Live` applies in
+the next compiled step.
+"""
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
 from jax.tree_util import Partial
 
 from sleepjax.errors import InputError, check_count, check_numbers
 from sleepjax.graphs.base import named_matrix, to_matrix
-from sleepjax.graphs.matrices import check_matrix, dense, is_sparse
-from sleepjax.live.input import Labels, features_of, losses_of, mask_of, refuse_given, require
+from sleepjax.graphs.matrices import Adjacency, check_matrix, dense, is_sparse
 from sleepjax.problems.availability import listed_regions
+from sleepjax.problems.bandit.changing import MAX_ARMS, RandomWalk
 from sleepjax.problems.bandit.environment import Environment
-from sleepjax.problems.bandit.generators import MAX_ARMS, RandomWalk
 from sleepjax.problems.bandit.losses import LARGEST_LOSS
 from sleepjax.problems.feedback import ExpertView, reveal
+from sleepjax.problems.labels import Names, are_arm_numbers, is_pandas, order_of
 from sleepjax.protocol.learner import MAX_PAIRED_ARMS, ExpertLayout, Needs, Problem
 
-DEFAULT_PATTERNS = 1024
+if TYPE_CHECKING:
+    import pandas as pd
+
+DEFAULT_PATTERNS = 1024  # of accepting experts that there is room for
 Shape = tuple[int, ...] | None
 
 
@@ -36,13 +44,18 @@ class Shown(NamedTuple):
 
 
 class Regions:
-    """Numbers the distinct masks as they first appear, up to `capacity`. Without a capacity it numbers none."""
+    """Numbers the distinct masks as they first appear, up to `capacity`. Without a capacity it numbers none.
+
+    It is a dict on the host. A run's `RegionTable` would be copied in each round, at a cost that grows with its room.
+    """
 
     def __init__(self, capacity: int | None) -> None:
-        self.capacity, self.first = capacity, None if capacity is None else np.int32(0)
+        self.capacity = capacity
+        self.first = None if capacity is None else np.int32(0)
         self.numbers: dict[bytes, int] = {}
 
     def number(self, mask: np.ndarray) -> np.int32 | None:
+        """The mask's number. A new one takes up room only once `keep` is called, when the round has been played."""
         if self.capacity is None:
             return None
         number = self.numbers.get(mask.tobytes(), len(self.numbers))
@@ -73,35 +86,33 @@ class ArmRounds:
         pending: what must be saved, besides `Shown`, of a round that awaits its feedback.
     """
 
+    own_only = False
     pending: Any = None
 
     def __init__(
-        self, needs: Needs, num_arms: int, horizon: int, graph: Any, sleeping: bool, features: Shape, binary: bool
+        self, needs: Needs, num_arms: int, horizon: int, graph: object, sleeping: bool, features: Shape, binary: bool
     ) -> None:
         if needs.abstention:
             raise InputError("it is defined only for abstention, so it needs cost=.")
-        self.needs, self.size, self.own_only = needs, check_count("num_arms", num_arms, high=MAX_ARMS), False
-        told = graph is not None or needs.graph in ("known", "chances") or needs.analysis
-        named = named_matrix(graph, num_arms=self.size) if told else None
+        self.needs = needs
+        self.size = check_count("num_arms", num_arms, high=MAX_ARMS)
+        has_graph = graph is not None or needs.graph in ("known", "chances") or needs.analysis
+        named = named_matrix(graph, num_arms=self.size) if has_graph else None
         matrix: Any = named and named.probabilities
-        self.arms, self.columns = (
-            Labels(self.size, named.names if named else None),
-            Labels(features[-1] if features else 0),
-        )
-        self.graph, self.identity = (
-            matrix,
-            (matrix.indptr, matrix.indices, matrix.data) if is_sparse(matrix) else matrix,
-        )
-        # An environment of the same form works out the problem. Its losses are never drawn.
-        like = Environment(RandomWalk(self.size), self.graph, 0.5 if sleeping else None, comparator="mean")
+        self.graph = matrix
+        self.identity = (matrix.indptr, matrix.indices, matrix.data) if is_sparse(matrix) else matrix
+        self.arms = Labels(self.size, named.names if named else None)
+        self.feature_names = Labels(features[-1] if features else 0)
+        # The learner is posed the problem of an environment with this graph, less all that only its losses promise.
+        like = Environment(RandomWalk(self.size), matrix, 0.5 if sleeping else None, comparator="mean")
         problem = like.draw(analyse=needs.analysis).referee(dataclasses.replace(needs, features=False), horizon).problem
         self.problem = dataclasses.replace(
             problem,
             binary=binary,
             feature_shape=features,
             own_only=False,
-            max_edges=problem.max_edges if told else None,
-            self_loops=problem.self_loops if told else "unknown",
+            max_edges=problem.max_edges if has_graph else None,
+            self_loops=problem.self_loops if has_graph else "unknown",
             steady_waking=self.size > MAX_PAIRED_ARMS,  # unknown, so assumed only where it must be
         )
         self.regions = Regions(self.problem.num_regions)
@@ -111,35 +122,35 @@ class ArmRounds:
         graph = np.zeros((self.size,) * 2, bool) if self.needs.graph == "before" else self._chances(None)
         return Shown(np.zeros(self.size, bool), self.regions.first, graph, _zeros(self.problem.feature_shape))
 
-    def show(self, awake: Any, graph: Any, accepts: Any, features: Any) -> Shown:
+    def show(self, awake: object, graph: object, accepts: object, features: object) -> Shown:
         refuse_given("without cost=", accepts=accepts)
         refuse_given("unless Live is given feature_shape=", features=None if self.problem.feature_shape else features)
-        awake = self.arms.rows("awake", awake) if getattr(awake, "dtype", None) == np.bool_ else awake
-        graph, features = self.arms.matrix("graph", graph), self._in_order(features)
-        awake = np.ones(self.size, bool) if awake is None else mask_of("awake", awake, self.size)
-        if self.problem.all_awake and not awake.all():
-            raise InputError(f"Arm {awake.argmin()} is asleep, but this learner was started for arms that never sleep.")
-        graph = self._chances(graph) if self.needs.graph == "chances" else self._realised(graph, "before", "act")
-        return Shown(awake, self.regions.number(awake), graph, features_of(features, self.problem.feature_shape))
-
-    def _in_order(self, features: Any) -> Any:
-        if not hasattr(features, "iloc"):
-            return features
-        features = self.columns.rows("features", features.T).T
-        return self.arms.rows("features", features) if features.ndim == 2 and self.arms.knows(features) else features
+        if getattr(awake, "dtype", None) == np.bool_:
+            awake = self.arms.rows("awake", awake)
+        graph = self.arms.matrix("graph", graph)
+        features = self.feature_names.columns("features", features)
+        if is_pandas(features) and features.ndim == 2 and self.arms.knows(features):
+            features = self.arms.rows("features", features)
+        mask = np.ones(self.size, bool) if awake is None else mask_of("awake", awake, self.size)
+        if self.problem.all_awake and not mask.all():
+            raise InputError(f"Arm {mask.argmin()} is asleep, but this learner was started for arms that never sleep.")
+        matrix = self._chances(graph) if self.needs.graph == "chances" else self._realised(graph, "before", "act")
+        return Shown(mask, self.regions.number(mask), matrix, features_of(features, self.problem.feature_shape))
 
     def abstains(self, shown: Shown, action: int) -> bool:
         return False
 
     def feedback(self, t: int, shown: Shown, action: int, losses: Any, graph: Any) -> Partial:
-        losses, graph = self.arms.rows("losses", losses), self.arms.matrix("graph", graph)
+        """What the user says was seen in round `t`, if it agrees with the graph and with what the learner needs."""
+        losses = self.arms.rows("losses", losses)
+        graph = self.arms.matrix("graph", graph)
         if self.needs.graph == "before" and graph is None:
             graph = shown.graph
         else:
             graph = self._realised(graph, "after", "observe", required=action >= 0)
         if losses is not None and not isinstance(losses, Mapping) and np.ndim(losses) == 0:
             losses = {action: losses}
-        seen, values = losses_of("arm", losses, shown.awake, self.needs.bounded)
+        seen, values = _losses_of("arm", losses, shown.awake, self.needs.bounded)
         if self.problem.binary and not np.isin(values, (0, 1)).all():
             raise InputError("Live was given binary=True, so every loss must be 0 or 1.")
         chances = next((one for one in (graph, shown.graph, self.graph) if one is not None), None)
@@ -148,14 +159,16 @@ class ArmRounds:
         parts = shown.awake, seen, values, seen[action], values[action]
         return Partial(reveal, np.int32(t), np.int32(action), *parts, **more)
 
-    def _check_seen(self, seen: np.ndarray, awake: np.ndarray, action: int, chances: Any, by_name: bool) -> None:
+    def _check_seen(
+        self, seen: np.ndarray, awake: np.ndarray, action: int, graph: Adjacency | None, by_name: bool
+    ) -> None:
         if (seen & ~awake).any():
             raise InputError(f"Arm {(seen & ~awake).argmax()} was asleep, so its loss cannot have been seen.")
         if self.needs.all_losses:
-            require("arm", awake, seen, "this learner needs the loss of every awake arm")
-        elif chances is not None and action >= 0:
-            chances = dense(chances[[action]])[0]
-            require("arm", awake & (chances == 1), seen, f"by the graph, arm {action} reveals it")
+            _require("arm", awake, seen, "this learner needs the loss of every awake arm")
+        elif graph is not None and action >= 0:
+            chances = dense(graph[[action]])[0]
+            _require("arm", awake & (chances == 1), seen, f"by the graph, arm {action} reveals it")
             if (extra := seen & (chances == 0)).any():
                 raise InputError(f"By the graph, arm {action} does not reveal arm {extra.argmax()}.")
         elif self.own_only and by_name and (extra := seen & (np.arange(self.size) != action)).any():
@@ -164,13 +177,13 @@ class ArmRounds:
                 f"loss of arm {extra.argmax()}. For late or side observations use a learner that can, such as UCB-N."
             )
 
-    def _chances(self, graph: Any) -> np.ndarray | None:
+    def _chances(self, graph: object) -> np.ndarray | None:
         """The round's edge probabilities, if the learner is shown them: by default those of the one graph."""
         if self.needs.graph != "chances":
             return None
         return dense(self.graph if graph is None else to_matrix(graph, num_arms=self.size)).astype(np.float32)
 
-    def _realised(self, graph: Any, when: str, method: str, required: bool = True) -> np.ndarray | None:
+    def _realised(self, graph: object, when: str, method: str, required: bool = True) -> np.ndarray | None:
         """The round's graph, if the learner is shown it at this moment."""
         if self.needs.graph != when:
             if graph is not None:
@@ -182,21 +195,28 @@ class ArmRounds:
             return dense(self.graph)
         if graph is None:
             raise InputError(f"This learner is shown each round's realised graph {when} playing: give {method} graph=.")
-        graph = dense(check_matrix("The realised graph", graph))
-        if graph.dtype != bool or len(graph) != self.size:
+        matrix = dense(check_matrix("The realised graph", graph))
+        if matrix.dtype != bool or len(matrix) != self.size:
             raise InputError(f"The realised graph must be a {self.size} x {self.size} matrix of 0 and 1.")
-        return graph
+        return matrix
 
 
 class ExpertRounds:
-    """The rounds of an abstention problem, in the view that the learner asks for."""
+    """The rounds of an abstention problem, in the view that the learner asks for. See `ArmRounds`."""
 
     own_only = False
     identity: Any = None
     pending: Any = None
 
     def __init__(
-        self, needs: Needs, experts: int, horizon: int, cost: float, predictors: Any, subsets: Any, features: Shape
+        self,
+        needs: Needs,
+        experts: int,
+        horizon: int,
+        cost: float,
+        predictors: int | None,
+        subsets: object,
+        features: Shape,
     ) -> None:
         self.needs = needs
         self.cost = np.float32(check_numbers("cost", cost, 0, 1 if needs.bounded else LARGEST_LOSS, ndim=0))
@@ -209,9 +229,9 @@ class ExpertRounds:
         self.subsets = None if subsets is None else check_matrix("subsets", subsets)
         if self.subsets is not None and (self.subsets.dtype != bool or len(self.subsets) != functions):
             raise InputError(f"subsets must be a {functions} x {functions} matrix of 0 and 1.")
-        nested = (
-            np.eye(functions, dtype=bool) | (False if subsets is None else self.subsets) if needs.analysis else None
-        )
+        nested = None
+        if needs.analysis:
+            nested = np.eye(functions, dtype=bool) | (False if subsets is None else self.subsets)
         unnested = nested is not None and int(nested.sum()) == functions
         self.layout = ExpertLayout(functions, members, binary=False, unnested=unnested, subsets=nested)
         self.view = ExpertView(self.layout, needs.view == "sleeping")
@@ -229,20 +249,22 @@ class ExpertRounds:
         )
 
     def blank(self) -> Shown:
-        accepts, features = np.zeros(self.layout.functions, bool), _zeros(self.problem.feature_shape)
-        return Shown(
-            np.asarray(self.view.awake(accepts)), self.regions.first, self._graph(accepts), features, accepts, self.cost
-        )
+        """A round in which no expert predicts."""
+        accepts = np.zeros(self.layout.functions, bool)
+        return self._shown(accepts, self.regions.first, _zeros(self.problem.feature_shape))
 
-    def show(self, awake: Any, graph: Any, accepts: Any, features: Any) -> Shown:
+    def show(self, awake: object, graph: object, accepts: object, features: object) -> Shown:
         refuse_given("under abstention, where accepts= says who predicts", awake=awake, graph=graph)
         if accepts is None:
             raise InputError("Under abstention act needs accepts=: which abstention functions predict on this input.")
-        accepts = mask_of("accepts", accepts, self.layout.functions)
-        if self.subsets is not None and len(wrong := np.argwhere(self.subsets & np.outer(~accepts, accepts))):
-            raise InputError("Function {1} accepts where function {0} does not, against subsets=.".format(*wrong[0]))
-        awake, features = np.asarray(self.view.awake(accepts)), features_of(features, self.problem.feature_shape)
-        return Shown(awake, self.regions.number(accepts), self._graph(accepts), features, accepts, self.cost)
+        mask = mask_of("accepts", accepts, self.layout.functions)
+        if self.subsets is not None:
+            for outer, inner in np.argwhere(self.subsets & np.outer(~mask, mask))[:1]:
+                raise InputError(f"Function {inner} accepts where function {outer} does not, against subsets=.")
+        return self._shown(mask, self.regions.number(mask), features_of(features, self.problem.feature_shape))
+
+    def _shown(self, accepts: np.ndarray, region: np.int32 | None, features: np.ndarray | None) -> Shown:
+        return Shown(np.asarray(self.view.awake(accepts)), region, self._graph(accepts), features, accepts, self.cost)
 
     def _graph(self, accepts: np.ndarray) -> np.ndarray | None:
         return np.asarray(self.view.graph(accepts), np.float32) if self.needs.graph else None
@@ -253,14 +275,18 @@ class ExpertRounds:
 
     def feedback(self, t: int, shown: Shown, action: int, losses: Any, graph: Any) -> Partial:
         refuse_given("under abstention", graph=graph)
-        accepts, predicted = shown.accepts, not self.abstains(shown, action)
+        accepts = shown.accepts
+        predicted = not self.abstains(shown, action)
         labelled = predicted or self.needs.all_losses
         if losses is not None and not labelled:
             raise InputError("The learner abstained, and cannot use a label that comes after that: call observe().")
-        own, size = self.layout.members == 1 and not self.shared, max(self.layout.error_shape)
-        wanted = labelled & (accepts if own else np.full(1 if self.shared else size, accepts.any()))
-        given, values = losses_of("predictor", losses, wanted, bounded=True)
-        require("predictor", wanted, given, "a label shows the loss of every predicting expert")
+        size = max(self.layout.error_shape)
+        if self.layout.members == 1 and not self.shared:  # Each function has a predictor of its own.
+            wanted = labelled & accepts
+        else:
+            wanted = np.full(1 if self.shared else size, labelled and accepts.any())
+        given, values = _losses_of("predictor", losses, wanted, bounded=True)
+        _require("predictor", wanted, given, "a label shows the loss of every predicting expert")
         errors = np.resize(values, size)
         loss = errors[action % size] if predicted else shown.cost
         more = {"region": shown.region, "features": shown.features if self.needs.features else None}
@@ -270,3 +296,92 @@ class ExpertRounds:
 
 def _zeros(shape: Shape) -> np.ndarray | None:
     return None if shape is None else np.zeros(shape, np.float32)
+
+
+class Labels:
+    """Puts pandas' rows in one order in every round: that of `names`, or else of the first names that are met."""
+
+    def __init__(self, size: int, names: Names = None) -> None:
+        self.size, self.names = size, names
+
+    def rows(self, what: str, values: object) -> Any:
+        if not is_pandas(values) or len(values) != self.size or _is_numbered(values):
+            return _by_number(values)
+        if self.names is None:
+            self.names = tuple(values.index)
+        order = order_of(what, tuple(values.index), self.names, "earlier input")
+        return values if order is None else values.iloc[order]
+
+    def columns(self, what: str, values: object) -> object:
+        return self.rows(what, values.T).T if is_pandas(values) else values
+
+    def matrix(self, what: str, graph: object) -> object:
+        return self.columns(what, self.rows(what, graph))
+
+    def knows(self, table: "pd.DataFrame") -> bool:
+        """Whether these rows are labelled by the same names or by their numbers, and not by something else."""
+        return set(map(str, table.index)) in (set(map(str, self.names or ())), set(map(str, range(self.size))))
+
+
+def _is_numbered(values: object) -> "TypeGuard[pd.Series | pd.DataFrame]":
+    return is_pandas(values) and are_arm_numbers(values.index)
+
+
+def _by_number(values: object) -> Any:
+    """Rows that are labelled by the arms' numbers, in their order. Anything else is kept."""
+    return values.sort_index() if _is_numbered(values) else values
+
+
+def mask_of(name: str, chosen: Any, size: int) -> np.ndarray:
+    """Booleans from booleans or from a list of numbers. Flags of 0 and 1 are refused, since they could be either."""
+    if isinstance(chosen, Mapping) or not np.iterable(chosen):
+        raise InputError(f"{name} must be a list of numbers, or {size} booleans, not {chosen!r:.60}.")
+    chosen = _by_number(chosen)
+    array = np.array(chosen if hasattr(chosen, "shape") else list(chosen))
+    if array.dtype == bool:
+        if array.shape != (size,):
+            raise InputError(f"{name} has shape {array.shape}, but needs {size} booleans.")
+        return array
+    members = [check_count(f"An entry of {name}", member, 0, size - 1) for member in array.tolist()]
+    if len(set(members)) < len(members):
+        raise InputError(f"{name} repeats a number: {members!r:.60}. For a mask, use booleans.")
+    return np.isin(np.arange(size), members)
+
+
+def _losses_of(kind: str, losses: Any, wanted: np.ndarray, bounded: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Which losses are given, and their values with 0 for the rest. Of a vector only the `wanted` ones are read."""
+    size = len(wanted)
+    low, high = (0, 1) if bounded else (-LARGEST_LOSS, LARGEST_LOSS)
+    given, values = np.zeros(size, bool), np.zeros(size, np.float32)
+    if isinstance(losses, Mapping):
+        for name, loss in losses.items():
+            index = check_count(f"The {kind} in observe", name, 0, size - 1)
+            given[index] = True
+            values[index] = check_numbers(f"The loss of {kind} {index}", loss, low, high, ndim=0)
+    elif losses is not None:
+        if np.shape(losses) != (size,):
+            raise InputError(f"observe needs a loss for each of {size} {kind}s, or a dict, not {losses!r:.60}.")
+        given[:] = wanted
+        values[:] = check_numbers("The losses", np.where(wanted, _by_number(losses), 0), low, high)
+    return given, values
+
+
+def _require(kind: str, needed: np.ndarray, given: np.ndarray, reason: str) -> None:
+    if (missing := needed & ~given).any():
+        raise InputError(f"The loss of {kind} {missing.argmax()} is missing: {reason}.")
+
+
+def features_of(features: Any, shape: Shape) -> np.ndarray | None:
+    """A round's features, which must have the `shape` that was announced, if one was."""
+    if features is None and shape is None:
+        return None
+    if features is None or (shape is not None and np.shape(features) != shape):
+        raise InputError(f"act needs features= of shape {shape}, not {features!r:.60}.")
+    return check_numbers("features", features, -LARGEST_LOSS, LARGEST_LOSS, ndim=(1, 2)).astype(np.float32)
+
+
+def refuse_given(where: str, **arguments: object) -> None:
+    """Refuse any of these arguments that is not None."""
+    for name, value in arguments.items():
+        if value is not None:
+            raise InputError(f"{name}= has no meaning {where}.")

@@ -5,6 +5,7 @@ import json
 import os
 import zipfile
 import zlib
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from sleepjax.engine.saving.dtypes import from_storable, to_storable
 from sleepjax.engine.saving.storage import check_destination, replacing
 from sleepjax.engine.traced import from_arrays, to_arrays
 from sleepjax.errors import InputError
-from sleepjax.live import format1 as live_format1
+from sleepjax.live import format1
 from sleepjax.live.migrations import Saved, lies_in, migrate, newest_version
 from sleepjax.live.rounds import Shown
 from sleepjax.live.settings import Setting, Setup, settings_of
@@ -68,7 +69,7 @@ def _by_name(call: Partial) -> dict[str, Any]:
 def write(path: Path, setup: Setup, snapshot: Snapshot) -> None:
     target = check_destination(path)
     if target.exists() and target.stat().st_size:
-        _contents(target)
+        _contents(target)  # which refuses a file that is not ours
     saved = _as_saved(settings_of(setup), snapshot)
     header = json.dumps({"version": newest_version(), "settings": saved.settings, "weak": sorted(saved.weak)})
     arrays: dict[str, Any] = {name: to_storable(array) for name, array in saved.arrays.items()}
@@ -79,26 +80,33 @@ def write(path: Path, setup: Setup, snapshot: Snapshot) -> None:
 
 def read(path: Path, setup: Setup, like: Snapshot) -> Snapshot:
     """The snapshot in a file of any version so far. `like` holds the learner's state before round 1."""
-    (version, saved), settings = _contents(path), settings_of(setup)
+    version, saved = _contents(path)
+    settings = settings_of(setup)
     current = _as_saved(settings, like)
     refusal = f"{path} was saved with another learner, other settings or another problem than this"
     if version == 1:
-        if (named := live_format1.read(saved.arrays, setup, like.state, current.settings)) is None:
+        if (named := format1.read(saved.arrays, setup, like.state, current.settings)) is None:
             raise InputError(f"{refusal}. A file of version 1 does not say which.")
         version, saved = 2, named
     migrate(saved, version, current)
+    _fill_in_fresh_arrays(saved, current)
+    if differences := _other_settings(saved.settings, settings) or _other_arrays(saved, current):
+        if len(differences) > _MOST_NAMED:
+            differences[_MOST_NAMED:] = [f"and {len(differences) - _MOST_NAMED:,} more"]
+        raise InputError(f"{refusal}: {'; '.join(differences)}.")
+    snapshot = flatten(like)[1].unflatten(saved.arrays[name] for name in current.arrays)
+    names = [name for name in current.arrays if lies_in(name, "state")]
+    state = [_on_device(saved.arrays[name], name in saved.weak) for name in names]
+    return snapshot._replace(state=from_arrays(like.state, state))
+
+
+def _fill_in_fresh_arrays(saved: Saved, current: Saved) -> None:
+    """Give the places that a migration has marked with `start_afresh` their values before round 1."""
     for place in [name for name, array in saved.arrays.items() if array is None]:
         del saved.arrays[place]
         fresh = {name: array for name, array in current.arrays.items() if lies_in(name, place)}
         saved.weak |= current.weak & (fresh.keys() - saved.arrays.keys())
         saved.arrays = fresh | saved.arrays
-    if differences := _other_settings(saved.settings, settings) or _other_arrays(saved, current):
-        more = len(differences) - _MOST_NAMED
-        raise InputError(f"{refusal}: {'; '.join(differences[:_MOST_NAMED])}{f'; and {more:,} more' * (more > 0)}.")
-    snapshot = flatten(like)[1].unflatten(saved.arrays[name] for name in current.arrays)
-    names = [name for name in current.arrays if lies_in(name, "state")]
-    state = [_on_device(saved.arrays[name], name in saved.weak) for name in names]
-    return snapshot._replace(state=from_arrays(like.state, state))
 
 
 def _as_saved(settings: dict[str, Setting], snapshot: Snapshot) -> Saved:
@@ -117,13 +125,16 @@ def _on_device(array: Any, weak: bool) -> jax.Array:
     return jnp.full(array.shape, array.dtype.type(0).item()).at[...].set(array)  # typed as Python's own 0 is
 
 
-def _other_settings(saved: dict[str, Any], settings: dict[str, Setting]) -> list[str]:
+def _other_settings(saved: Mapping[str, object], settings: dict[str, Setting]) -> list[str]:
+    """How the settings differ, in words. If the learner is another, that is all that is said."""
     known = {name: one.value for name, one in settings.items() if name in saved or not one.is_default}
     differences = _differences(saved, known)
     return differences[:1] if saved.get("learner") != known["learner"] else differences
 
 
 def _other_arrays(saved: Saved, current: Saved) -> list[str]:
+    """How the arrays' shapes and types differ, in words."""
+
     def forms(arrays: dict[str, Any]) -> dict[str, str]:
         typed = {name for name in arrays if lies_in(name, "state")} - current.weak  # a weak type may change in a step
         return {
@@ -135,10 +146,10 @@ def _other_arrays(saved: Saved, current: Saved) -> list[str]:
     return _differences(forms(saved.arrays), forms(current.arrays))
 
 
-def _differences(saved: dict[str, Any], current: dict[str, Any]) -> list[str]:
+def _differences(saved: Mapping[str, object], current: Mapping[str, object]) -> list[str]:
     return [
         f"{name} is {saved.get(name, 'absent')} in the file and {current.get(name, 'absent')} here"
-        for name in current | saved
+        for name in {**current, **saved}
         if saved.get(name, ...) != current.get(name, ...)
     ]
 
@@ -147,7 +158,7 @@ def _contents(path: Path) -> tuple[int, Saved]:
     """A file's version, and what it holds."""
     try:
         with np.load(os.path.expanduser(path), allow_pickle=False) as file:
-            if live_format1.recognises(file):
+            if format1.recognises(file):
                 return 1, Saved({}, dict(file))
             header = json.loads(file[_HEADER].item())
             if (version := header["version"]) <= newest_version():

@@ -1,14 +1,13 @@
 """All that must be the same for a saved `Live` to mean the same, as named values that JSON can hold."""
 
 import dataclasses
-import hashlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from sleepjax.hashing import without_addresses
+from sleepjax.hashing import hash_of, without_addresses
 from sleepjax.protocol.learner import Problem, label_of
 
 
@@ -17,13 +16,13 @@ class Setup(NamedTuple):
 
     learner: Any
     problem: Problem
-    identity: Any
+    identity: object
 
 
 class Setting(NamedTuple):
     """A file that was saved before a setting existed can be loaded as long as it `is_default`."""
 
-    value: Any
+    value: object
     is_default: bool
 
 
@@ -43,7 +42,7 @@ def settings_of(setup: Setup) -> dict[str, Setting]:
         "subsets": experts and experts.subsets,
     }
     values = {name: _value(argument) for name, argument in arguments.items()}
-    values["graph" if experts is None else "experts"] = _value(identity) if identity is None else _checksum(identity)
+    values["graph" if experts is None else "experts"] = None if identity is None else _checksum(identity)
     of_problem = {name: Setting(value, value is None or value is False) for name, value in values.items()}
     return dict(_settings_in("learner", learner, is_default=False)) | of_problem
 
@@ -60,16 +59,16 @@ def defaults_of(record: Any) -> dict[str, Any]:
     return {name: record._field_defaults.get(name, dataclasses.MISSING) for name in getattr(record, "_fields", ())}
 
 
-def equals_default(value: Any, default: Any) -> bool:
+def equals_default(value: object, default: object) -> bool:
     if isinstance(value, np.ndarray) and isinstance(default, float):
         default = np.float32(default)
     return dict(_settings_in("", value, True)) == dict(_settings_in("", default, True))
 
 
-def _settings_in(name: str, value: Any, is_default: bool) -> Iterator[tuple[str, Setting]]:
+def _settings_in(name: str, value: object, is_default: bool) -> Iterator[tuple[str, Setting]]:
     """A record's name and then each of its fields, or the leaves of any other pytree."""
 
-    def is_record(part: Any) -> bool:
+    def is_record(part: object) -> bool:
         return bool(defaults_of(part)) or (hasattr(part, "step") and not jax.tree_util.all_leaves([part]))
 
     parts = jax.tree.leaves_with_path(value, is_leaf=lambda part: part is None or is_record(part))
@@ -90,7 +89,8 @@ def _settings_in(name: str, value: Any, is_default: bool) -> Iterator[tuple[str,
                 yield place + jax.tree_util.keystr(inner_path), Setting(_value(leaf), is_default)
 
 
-def _value(leaf: Any) -> Any:
+def _value(leaf: object) -> object:
+    """A leaf as JSON can hold it: a number or a text as it is, an array by its checksum, and all else by its repr."""
     if isinstance(leaf, np.ndarray | np.generic | jax.Array):
         array = np.asarray(leaf)
         if array.ndim:
@@ -101,10 +101,10 @@ def _value(leaf: Any) -> Any:
     return without_addresses(repr(sorted(map(repr, leaf)) if isinstance(leaf, set | frozenset) else leaf))
 
 
-def _checksum(arrays: Any) -> str:
+def _checksum(arrays: object) -> str:
     """The same whether numbers have 32 bits or 64, which depends on the libraries' versions."""
-    checksum = hashlib.sha256()
+    parts: list[str | np.ndarray] = []
     for array in map(np.asarray, jax.tree.leaves(arrays)):
-        checksum.update(repr(array.shape).encode())
-        checksum.update(np.ascontiguousarray(array, {"b": "?", "i": "<i8", "u": "<i8"}.get(array.dtype.kind, "<f4")))
-    return f"an array with checksum {checksum.hexdigest()[:16]}"
+        dtype = {"b": "?", "i": "<i8", "u": "<i8"}.get(array.dtype.kind, "<f4")
+        parts += [repr(array.shape), np.asarray(array, dtype)]
+    return f"an array with checksum {hash_of(*parts)[:16]}"
