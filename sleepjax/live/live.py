@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from sleepjax.compiler.tracing import current_code, inputs_read
 from sleepjax.engine.arguments import as_arrays, check_horizon, check_learner_form
@@ -69,7 +68,7 @@ class Live:
         num_arms: int | Abstention,
         *,
         horizon: int,
-        key: ArrayLike = 0,
+        key: int | Array | np.ndarray = 0,
         graph: object = None,
         sleeping: bool | None = None,
         cost: float | None = None,
@@ -279,7 +278,7 @@ def _declines(learner: Any, problem: Problem) -> bool:
     return False
 
 
-def _obs(key: ArrayLike, t: Array, shown: Shown, last: Feedback) -> Obs:
+def _obs(key: int | Array | np.ndarray, t: Array, shown: Shown, last: Feedback) -> Obs:
     return Obs(t=t, key=round_keys(streams_of(key), t).learner, last=last, **shown._asdict())
 
 

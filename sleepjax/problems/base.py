@@ -11,7 +11,6 @@ from functools import cached_property
 import jax
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from sleepjax.errors import InputError, check_count
 from sleepjax.protocol.axes import Settings, find_axes, parts_of
@@ -36,7 +35,7 @@ class Drawable(Settings):
             for name, _ in inspect.getmembers_static(type(self), lambda member: isinstance(member, cached_property)):
                 vars(self).pop(name, None)
 
-    def draw(self, key: ArrayLike = 0, index: Array | int = 0, *, analyse: bool = True) -> Instance:
+    def draw(self, key: int | Array | np.ndarray = 0, index: Array | int = 0, *, analyse: bool = True) -> Instance:
         """Instance number `index`, as `simulate(..., key=key)` draws it: a pytree of arrays for `rollout`.
 
         Args:
@@ -50,7 +49,7 @@ class Drawable(Settings):
             return self.make_instance(np.asarray(words), check_count("The draw's index", index, low=0), analyse)
 
         # Under a user's own `jit` or `vmap`, the instance is drawn by a callback.
-        def on_host(words: ArrayLike, index: Array | int) -> Instance:
+        def on_host(words: Array | np.ndarray, index: Array | int) -> Instance:
             return self.make_instance(np.asarray(words), int(index), analyse)
 
         shapes = jax.eval_shape(lambda instance: instance, on_host(key_words(0), 0))
