@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from sleepjax.compiler.tracing import current_code, inputs_read
 from sleepjax.engine.arguments import as_arrays, check_horizon, check_learner_form
@@ -154,12 +155,12 @@ class Live:
 
     def act(
         self,
-        awake: object = None,
+        awake: ArrayLike | None = None,
         *,
-        graph: object = None,
-        accepts: object = None,
-        features: object = None,
-        scores: object = None,
+        graph: ArrayLike | None = None,
+        accepts: ArrayLike | None = None,
+        features: ArrayLike | None = None,
+        scores: ArrayLike | None = None,
         cost: float | None = None,
     ) -> int:
         """The arm to play. With nobody awake it is -1, and no `observe` is needed.
@@ -194,7 +195,7 @@ class Live:
         self.abstained = self._rounds.abstains(shown, action)
         return action
 
-    def observe(self, losses: object = None, *, graph: object = None, label: object = None) -> None:
+    def observe(self, losses: object = None, *, graph: object = None, label: ArrayLike | None = None) -> None:
         """Report what the last action showed. A named loss or a label that the learner would throw away is refused.
 
         Args:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
 from jax.tree_util import Partial
+from numpy.typing import ArrayLike
 
 from sleepjax.errors import InputError, check_count, check_numbers
 from sleepjax.graphs.base import named_matrix, to_matrix
@@ -122,7 +123,9 @@ class ArmRounds:
         graph = np.zeros((self.size,) * 2, bool) if self.needs.graph == "before" else self._chances(None)
         return Shown(np.zeros(self.size, bool), self.regions.first, graph, _zeros(self.problem.feature_shape))
 
-    def show(self, awake: object, graph: object, accepts: object, features: object) -> Shown:
+    def show(
+        self, awake: ArrayLike | None, graph: ArrayLike | None, accepts: ArrayLike | None, features: ArrayLike | None
+    ) -> Shown:
         refuse_given("without cost=", accepts=accepts)
         refuse_given("unless Live is given feature_shape=", features=None if self.problem.feature_shape else features)
         if getattr(awake, "dtype", None) == np.bool_:
@@ -251,9 +254,11 @@ class ExpertRounds:
     def blank(self) -> Shown:
         """A round in which no expert predicts."""
         accepts = np.zeros(self.layout.functions, bool)
-        return self._shown(accepts, self.regions.first, _zeros(self.problem.feature_shape))
+        return self._round(accepts, self.regions.first, _zeros(self.problem.feature_shape))
 
-    def show(self, awake: object, graph: object, accepts: object, features: object) -> Shown:
+    def show(
+        self, awake: ArrayLike | None, graph: ArrayLike | None, accepts: ArrayLike | None, features: ArrayLike | None
+    ) -> Shown:
         refuse_given("under abstention, where accepts= says who predicts", awake=awake, graph=graph)
         if accepts is None:
             raise InputError("Under abstention act needs accepts=: which abstention functions predict on this input.")
@@ -261,9 +266,9 @@ class ExpertRounds:
         if self.subsets is not None:
             for outer, inner in np.argwhere(self.subsets & np.outer(~mask, mask))[:1]:
                 raise InputError(f"Function {inner} accepts where function {outer} does not, against subsets=.")
-        return self._shown(mask, self.regions.number(mask), features_of(features, self.problem.feature_shape))
+        return self._round(mask, self.regions.number(mask), features_of(features, self.problem.feature_shape))
 
-    def _shown(self, accepts: np.ndarray, region: np.int32 | None, features: np.ndarray | None) -> Shown:
+    def _round(self, accepts: np.ndarray, region: np.int32 | None, features: np.ndarray | None) -> Shown:
         return Shown(np.asarray(self.view.awake(accepts)), region, self._graph(accepts), features, accepts, self.cost)
 
     def _graph(self, accepts: np.ndarray) -> np.ndarray | None:
@@ -312,10 +317,10 @@ class Labels:
         order = order_of(what, tuple(values.index), self.names, "earlier input")
         return values if order is None else values.iloc[order]
 
-    def columns(self, what: str, values: object) -> object:
+    def columns(self, what: str, values: object) -> Any:
         return self.rows(what, values.T).T if is_pandas(values) else values
 
-    def matrix(self, what: str, graph: object) -> object:
+    def matrix(self, what: str, graph: object) -> Any:
         return self.columns(what, self.rows(what, graph))
 
     def knows(self, table: "pd.DataFrame") -> bool:
