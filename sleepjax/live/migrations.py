@@ -73,13 +73,6 @@ def _contextual_defaults_lose_their_unit(saved: Saved, current: Saved) -> None:
 
     An old regression goes on with an intercept of 0, and with the range [0, 1] that it was made for.
     """
-    released = {"LinUCB": ("alpha", 0.5), "Logistic UCB": ("alpha", 1), "LinTS": ("sd", 0.2)}
-    released |= dict.fromkeys(["SquareCB", "SquareCB.G"], ("gamma", 10))
-    for place, label in list(saved.settings.items()):
-        if isinstance(label, str) and label in released:
-            name, default = f"{place}.{released[label][0]}", released[label][1]
-            if saved.settings.get(name) == default and current.settings.get(name, default) is None:
-                saved.settings[name] = None
     for place in set(current.places("oracle", "probabilities")) - set(saved.places("oracle")):
         saved.rename(place, f"{place}.oracle")
         saved.start_afresh(f"{place}.probabilities")
@@ -136,13 +129,15 @@ def _missed_losses_and_last_draws_are_kept(saved: Saved, current: Saved) -> None
 
 def _gaussian_thompson_learns_its_sd(saved: Saved, current: Saved) -> None:
     """By default it now estimates the noise, for which it took an sd of 1. Its means and counts are kept."""
-    for place, label in list(saved.settings.items()):
-        name = f"{place}.sd"
-        if label == "Gaussian Thompson" and saved.settings.get(name) == 1 and current.settings.get(name, 1) is None:
-            saved.settings[name] = None
     for place in set(current.places("tally", "noise.freedom")) - set(saved.places("tally")):
         saved.rename(place, f"{place}.tally")
         saved.start_afresh(f"{place}.noise")
+
+
+def _ucb_learns_the_scale_of_the_losses(saved: Saved, current: Saved) -> None:
+    """By default the UCB learners now keep each arm's spread, which starts from the next loss."""
+    for place in current.places("spread.sd"):
+        saved.start_afresh(f"{place}.spread")
 
 
 def _many_arms_keep_their_bounds_and_weights(saved: Saved, current: Saved) -> None:
@@ -166,6 +161,7 @@ MIGRATIONS: list[Callable[[Saved, Saved], None]] = [
     _sleepers_meet_head_to_head,
     _missed_losses_and_last_draws_are_kept,
     _gaussian_thompson_learns_its_sd,
+    _ucb_learns_the_scale_of_the_losses,
     _many_arms_keep_their_bounds_and_weights,
     *graph_migrations.LATER,
     *abstention_migrations.LATER,

@@ -132,6 +132,7 @@ class Problem:
         self_loops: whether the played arm's own loss is seen. "certain": always. "faulty": with some chance, for every
             arm. "missing": never, for some arm. "unknown": any of these, since the graph is made round by round.
         steady_waking: each round's awake set is drawn afresh with the same chances, and the means do not depend on it.
+        bounded: the problem promises that every loss lies in [0, 1].
     """
 
     num_arms: int = static()
@@ -149,6 +150,7 @@ class Problem:
     own_only: bool = static(default=False)
     self_loops: SelfLoops = static(default="certain")
     steady_waking: bool = static(default=False)
+    bounded: bool = static(default=False)
 
 
 @pytree

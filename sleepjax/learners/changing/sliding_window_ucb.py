@@ -8,8 +8,8 @@ from jax import Array
 
 from sleepjax.errors import check_count
 from sleepjax.learners.rules.choosing import lowest
-from sleepjax.learners.rules.optimism import Optimistic
-from sleepjax.learners.rules.tally import Tally
+from sleepjax.learners.rules.optimism import UCBFamily
+from sleepjax.learners.rules.tally import Spread, Tally
 from sleepjax.protocol.arrays import put, take
 from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree, static
@@ -18,19 +18,20 @@ from sleepjax.protocol.randomness import uniform
 
 class State(NamedTuple):
     tally: Tally  # of the rounds in the window
-    seen: Array  # a ring with a row for each of those rounds, and one for the round that has just left it
-    losses: Array
+    seen: Array  # (window + 1, K): a ring buffer of those rounds, and of the one that has just left the window
+    losses: Array  # (window + 1, K)
+    spread: Spread | None  # of all rounds
 
 
 @pytree
-class SlidingWindowUCB(Optimistic):
+class SlidingWindowUCB(UCBFamily):
     """Play the awake arm with the lowest mean - sqrt(beta ln min(t, window) / n), over the last `window` rounds.
 
     Every arm that is seen is updated, and one that was not seen within the window comes first. The window moves on
     while an arm sleeps. A run stores window x K losses.
 
     Args:
-        beta: the paper's xi.
+        beta: the paper's xi; by default 0.5, with the radius scaled to wide losses as in `UCB`, by all past rounds.
         window: a number of rounds; by default 4 sqrt(T ln T). Each value is compiled separately.
 
     >>> import sleepjax as sj
@@ -42,8 +43,8 @@ class SlidingWindowUCB(Optimistic):
     and the defaults, which are their experiments', are recalled and not checked against that paper.
     """
 
-    beta: float = 0.5
     window: int | None = static(default=None)
+    paper_beta = 0.5
     label = "SW-UCB"
     needs = Needs(delay=True)
 
@@ -57,15 +58,19 @@ class SlidingWindowUCB(Optimistic):
         window = self.window or math.ceil(4 * math.sqrt(horizon * math.log(max(horizon, 2))))
         seen = jnp.zeros((min(int(window), horizon) + 1, problem.num_arms), bool)
         losses = jnp.zeros_like(seen, jnp.int8 if problem.binary else jnp.float32)
-        return State(Tally.start(problem.num_arms, problem.binary), seen, losses)
+        tally = Tally.start(problem.num_arms, problem.binary)
+        return State(tally, seen, losses, self.start_spread(problem, problem.num_arms))
 
     def step(self, state: State, obs: Obs) -> tuple[State, Array]:
         last, rows = obs.last, len(state.seen)
-        seen, losses = put(state.seen, obs.t % rows, last.seen), put(state.losses, obs.t % rows, last.losses)
+        seen = put(state.seen, obs.t % rows, last.seen)
+        losses = put(state.losses, obs.t % rows, last.losses)
         old_seen, old_losses = take((seen, losses), (obs.t + 1) % rows)  # read after writing, or the ring is copied
         tally = state.tally.add(last.seen, last.losses).add(-old_seen.astype(jnp.int32), -old_losses)
-        bounds = tally.lower_bound(self.beta, jnp.minimum(obs.t, rows - 1))
-        return State(tally, seen, losses), lowest(bounds, uniform(obs.key), obs.awake)
+        spread = None if state.spread is None else state.spread.add(last.seen, last.losses)
+        scale = None if spread is None else spread.scale(obs.awake)
+        bounds = tally.lower_bound(self.exploration, jnp.minimum(obs.t, rows - 1), scale)
+        return State(tally, seen, losses, spread), lowest(bounds, uniform(obs.key), obs.awake)
 
     def diagnostics(self, state: State) -> dict[str, Array]:
         return {"estimates": state.tally.mean}

@@ -1,38 +1,76 @@
 """Optimism: the base of the UCB learners, and the confidence bound that the KL divergence gives."""
 
-from typing import Any
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from sleepjax.compiler.primitives import materialize
 from sleepjax.errors import check_numbers
 from sleepjax.learners.rules.choosing import lowest
-from sleepjax.learners.rules.tally import Tally
-from sleepjax.protocol.learner import Learner, Obs
+from sleepjax.learners.rules.tally import CachedTally, Spread, Tally
+from sleepjax.protocol.learner import Learner, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
+
+_HALLEY_STEPS = 2
+_TINY = 1e-30
 
 
 @pytree
 class Optimistic(Learner):
-    """A learner with the confidence radius sqrt(beta ln t / n)."""
+    """A learner with the confidence radius sqrt(beta ln t / n), whose problems fix the scale of the losses."""
 
     beta: float = 5.0
 
     def check(self) -> None:
         check_numbers("beta", self.beta, low=0, ndim=0)
 
-    def choose(self, tally: Tally, obs: Obs) -> Array:
-        """The awake arm with the lowest bound."""
-        return lowest(tally.lower_bound(self.beta, obs.t), uniform(obs.key), obs.awake)
+
+@pytree
+class UCBFamily(Learner):
+    """A learner with the confidence radius sqrt(beta ln t / n), for losses of any scale.
+
+    A given `beta` is used as it is. By default it is `paper_beta`, and each arm's radius is multiplied by
+    `Spread.scale`, which is 1 for losses in [0, 1].
+    """
+
+    beta: float | None = None
+    paper_beta: ClassVar[float]
+
+    def check(self) -> None:
+        if self.beta is not None:
+            check_numbers("beta", self.beta, low=0, ndim=0)
+
+    @property
+    def exploration(self) -> float:
+        """The beta in use."""
+        return self.paper_beta if self.beta is None else self.beta
+
+    def start_spread(self, problem: Problem, shape: int | tuple[int, ...]) -> Spread | None:
+        """None if the radius will never be scaled."""
+        return None if self.beta is not None or problem.binary or problem.bounded else Spread.start(shape)
+
+    def start_tally(self, problem: Problem, shape: int | tuple[int, ...], count: int = 0) -> Tally:
+        return Tally.start(shape, problem.binary, count)._replace(spread=self.start_spread(problem, shape))
+
+    def choose(self, tally: Tally | CachedTally, obs: Obs, prior_loss: bool = False) -> Array:
+        """The awake arm with the lowest bound.
+
+        With `prior_loss`, the tally began with an imagined loss of 0 for each arm. If the least mean lies outside
+        [0, 1], that loss is moved by as much. Otherwise negative losses would make every untried arm look bad.
+        """
+        spread = tally.spread
+        scale = None if spread is None else spread.scale(obs.awake)
+        bounds = tally.lower_bound(self.exploration, obs.t, scale)
+        if prior_loss and spread is not None:
+            least = spread.least_mean(obs.awake)
+            bounds += (least - jnp.clip(least, 0, 1)) / tally.count.astype(jnp.float32)
+        return lowest(bounds, uniform(obs.key), obs.awake)
 
 
-_HALLEY_STEPS = 2
-_TINY = 1e-30
-
-
-def bernoulli_kl(p: Any, q: Any) -> Array:
+def bernoulli_kl(p: ArrayLike, q: ArrayLike) -> Array:
     """p ln(p / q) + (1 - p) ln((1 - p) / (1 - q)) for p and q in [0, 1], with 0 ln 0 = 0.
 
     It is never NaN or negative, and is infinite where q is 0 or 1 and p differs from it.

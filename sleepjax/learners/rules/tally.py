@@ -1,10 +1,11 @@
 """Each arm's count and mean loss, with the UCB index and the empirical leader that follow from them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from sleepjax.compiler.primitives import materialize
 from sleepjax.learners.rules.choosing import lowest
@@ -12,23 +13,67 @@ from sleepjax.protocol.arrays import add_at, put, take
 from sleepjax.protocol.learner import Feedback, Problem
 from sleepjax.protocol.sums import Sum
 
+_FAR = float(jnp.finfo(jnp.float32).max)
 
-def lower_bound(total: Array, count: Array, beta: Any, t: Array) -> Array:
-    """mean - sqrt(beta ln t / count), written with one division. A count of 0 gives minus infinity.
+
+def lower_bound(total: Array, count: Array, beta: ArrayLike, t: Array, scale: Array | None = None) -> Array:
+    """mean - scale sqrt(beta ln t / count), written with one division. A count of 0 gives minus infinity.
 
     >>> float(lower_bound(jnp.float32(2), jnp.int32(4), 2.0, jnp.int32(1)))
     0.5
     """
     n = count.astype(jnp.float32)
-    bound = (total - jnp.sqrt(beta * jnp.log(t.astype(jnp.float32)) * n)) / n
+    margin = jnp.sqrt(beta * jnp.log(t.astype(jnp.float32)) * n)
+    bound = (total - (margin if scale is None else scale * margin)) / n
     return jnp.where(count > 0, bound, -jnp.inf)
 
 
+class Spread(NamedTuple):
+    """The running mean and standard deviation of each arm's losses, by Welford's update. All have the tally's shape."""
+
+    n: Array  # float32: the number of losses
+    mean: Array
+    sd: Array
+
+    @staticmethod
+    def start(shape: int | tuple[int, ...]) -> "Spread":
+        zeros = jnp.zeros(shape, jnp.float32)
+        return Spread(zeros, zeros, zeros)
+
+    def add(self, seen: Array, losses: Array) -> "Spread":
+        n = self.n + seen.astype(jnp.float32)
+        rate = jnp.where(seen, 1 / n, 0)
+        error = losses - self.mean
+        sd = jnp.sqrt(1 - rate) * jnp.hypot(self.sd, jnp.sqrt(rate) * error)  # a variance could overflow
+        return Spread(n, self.mean + rate * error, sd)
+
+    def least_mean(self, awake: Array) -> Array:
+        """The lowest mean of an awake arm that has been seen, or 0 if there is none."""
+        least = jnp.where(awake & (self.n > 0), self.mean, jnp.inf).min()
+        return jnp.where(least < jnp.inf, least, 0)
+
+    def scale(self, awake: Array) -> Array:
+        """For each arm, the largest of 1, its sd, and its gap to the least mean. For losses in [0, 1] that is 1.
+
+        The gap makes a UCB learner sample each arm beta ln t times, which is enough to estimate its sd. An arm that
+        was never seen gets the largest scale of any.
+
+        >>> both = jnp.array([True, True])
+        >>> spread = Spread.start(2).add(both, jnp.array([-4.0, 9.0])).add(both, jnp.array([4.0, 9.0]))
+        >>> spread.scale(both).round(3).tolist()
+        [4.0, 9.0]
+        """
+        gaps = jnp.where(self.n > 0, self.mean - self.least_mean(awake), 0)
+        scales = jnp.maximum(1, jnp.maximum(self.sd, gaps))
+        return jnp.where(self.n > 0, scales, scales.max())
+
+
 class Tally(NamedTuple):
-    """How often each arm was observed, and the sum of what was seen."""
+    """How often each arm was observed, and the sum of what was seen. The shape is (K,) or (regions, K)."""
 
     count: Array  # type: ignore[assignment]
     total: Sum
+    spread: Spread | None = None  # kept only by a learner that adapts to the scale of the losses
 
     @staticmethod
     def start(shape: int | tuple[int, ...], binary: bool = False, count: int = 0) -> "Tally":
@@ -42,60 +87,72 @@ class Tally(NamedTuple):
 
     def add(self, seen: Array, losses: Array) -> "Tally":
         """Count the `losses`, which are 0 where not `seen`."""
-        return Tally(self.count + seen.astype(jnp.int32), self.total.add(losses))
-
-    def observe(self, last: Feedback) -> "Tally":
-        """Count all that a round showed. On a sparse graph only the arms seen are touched."""
-        if last.sightings is None:
-            return self.add(last.seen, last.losses)
-        return last.sightings.update(lambda tally, arms, losses: tally.add(arms < len(self.count), losses), self)
+        spread = None if self.spread is None else self.spread.add(seen, losses)
+        return Tally(self.count + seen.astype(jnp.int32), self.total.add(losses), spread)
 
     def add_at(self, index: Array, seen: Array, losses: Array) -> "Tally":
         """`add` for one row: one arm, or one region's arms."""
+        if self.spread is not None:
+            return _add_to_row(self, index, seen, losses)
         return Tally(add_at(self.count, index, seen), self.total.add_at(index, losses))
 
-    def lower_bound(self, beta: Any, t: Array) -> Array:
-        return lower_bound(self.total.value, self.count, beta, t)
+    def observe(self, last: Feedback) -> "Tally":
+        """Count all that a round showed. On a sparse graph only the arms seen are touched."""
+        return _observe(self, last)
+
+    def lower_bound(self, beta: ArrayLike, t: Array, scale: Array | None = None) -> Array:
+        return lower_bound(self.total.value, self.count, beta, t, scale)
 
 
-class KeptTally(NamedTuple):
-    """A `Tally` whose lower bounds take no root or division for each arm."""
+class CachedTally(NamedTuple):
+    """A `Tally` for many arms, of which a round changes few. Its bounds then take no root or division for each arm."""
 
     count: Array  # type: ignore[assignment]
     total: Sum
-    centres: Array  # the bound at a radius of 0
-    roots: Array  # 1 / sqrt(count)
+    spread: Spread | None
+    centres: Array  # (K,): the means, and minus infinity for a count of 0
+    roots: Array  # (K,): 1 / sqrt(count)
 
     @staticmethod
-    def of(tally: Tally) -> "KeptTally":
+    def of(tally: Tally) -> "CachedTally":
         roots = 1 / jnp.sqrt(jnp.maximum(tally.count, 1).astype(jnp.float32))
-        return KeptTally(*tally, tally.lower_bound(0.0, jnp.int32(1)), roots)
+        return CachedTally(*tally, tally.lower_bound(0.0, jnp.int32(1)), roots)
 
     @property
     def mean(self) -> Array:
         return Tally(self.count, self.total).mean
 
-    def add(self, seen: Array, losses: Array) -> "KeptTally":
-        return KeptTally.of(Tally(self.count, self.total).add(seen, losses))
+    def add(self, seen: Array, losses: Array) -> "CachedTally":
+        return CachedTally.of(Tally(self.count, self.total, self.spread).add(seen, losses))
 
-    def add_at(self, index: Array, seen: Array, losses: Array) -> "KeptTally":
-        arm = materialize(take(self, index).add(seen, losses))
-        return jax.tree.map(lambda array, entry: put(array, index, entry), self, arm)
+    def add_at(self, index: Array, seen: Array, losses: Array) -> "CachedTally":
+        return _add_to_row(self, index, seen, losses)
 
-    def observe(self, last: Feedback) -> "KeptTally":
-        return Tally.observe(self, last)  # type: ignore[arg-type, return-value]
+    def observe(self, last: Feedback) -> "CachedTally":
+        return _observe(self, last)
 
-    def lower_bound(self, beta: Any, t: Array) -> Array:
-        return self.centres - jnp.sqrt(beta * jnp.log(t.astype(jnp.float32))) * self.roots
-
-
-def graph_tally(problem: Problem, count: int = 0) -> Any:
-    """`Tally.start` for a learner that compares every arm's bound in each round, in the form that is fastest."""
-    tally = Tally.start(problem.num_arms, problem.binary, count)
-    return tally if problem.max_edges is None or problem.own_only else KeptTally.of(tally)
+    def lower_bound(self, beta: ArrayLike, t: Array, scale: Array | None = None) -> Array:
+        roots = self.roots if scale is None else scale * self.roots
+        return self.centres - jnp.sqrt(beta * jnp.log(t.astype(jnp.float32))) * roots
 
 
-_FAR = float(jnp.finfo(jnp.float32).max)
+AnyTally = TypeVar("AnyTally", Tally, CachedTally)
+
+
+def _add_to_row(tally: AnyTally, index: Array, seen: Array, losses: Array) -> AnyTally:
+    row = materialize(take(tally, index).add(seen, losses))
+    return jax.tree.map(lambda array, entry: put(array, index, entry), tally, row)
+
+
+def _observe(tally: AnyTally, last: Feedback) -> AnyTally:
+    if last.sightings is None:
+        return tally.add(last.seen, last.losses)
+    return last.sightings.update(lambda entries, arms, losses: entries.add(arms < len(tally.count), losses), tally)
+
+
+def cached_if_sparse(tally: Tally, problem: Problem) -> Tally | CachedTally:
+    """The faster form of `tally` for a learner that updates every arm that it sees."""
+    return tally if problem.max_edges is None or problem.own_only else CachedTally.of(tally)
 
 
 def leader(tally: Tally, chance: Array, allowed: Array, unseen_first: bool = False) -> Array:

@@ -11,9 +11,12 @@ class AUER(UCB):
 
     Only the played arm is updated. Regret is of order ln T x the sum of 1 / gap, between arms next in rank.
 
+    Args:
+        beta: by default 8, with the radius scaled to wide losses as in `UCB`.
+
     Reference: Kleinberg, Niculescu-Mizil and Sharma 2010. The rule and beta are from others' notes on that paper.
     """
 
-    beta: float = 8.0
+    paper_beta = 8.0
     label = "AUER"
-    needs = Needs(delay=True)
+    needs = Needs(delay=True, self_loops=True)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from sleepjax.learners.rules.optimism import Optimistic
+from sleepjax.learners.rules.optimism import UCBFamily
 from sleepjax.learners.rules.tally import Tally, leader
 from sleepjax.protocol.arrays import take
 from sleepjax.protocol.learner import Needs, Obs, Problem
@@ -19,7 +19,7 @@ class State(NamedTuple):
 
 
 @pytree
-class UCBMaxN(Optimistic):
+class UCBMaxN(UCBFamily):
     """Find the arm that UCB-N would play, and play the lowest mean among the awake arms that reveal it.
 
     Where edges have probabilities, those are the arms that reveal it at least as often as it reveals itself. If no
@@ -27,15 +27,18 @@ class UCBMaxN(Optimistic):
 
     It has UCB-N's bound, which needs self-loops. Without them it may never find the arm that reveals the others.
 
+    Args:
+        beta: by default 2, with the radius scaled to wide losses as in `UCB`.
+
     Reference: Caron, Kveton, Lelarge and Bhagat 2012, where the graph is fixed and undirected and no arm sleeps.
     """
 
-    beta: float = 2.0
+    paper_beta = 2.0
     label = "UCB-MaxN"
     needs = Needs(graph="known", sparse=True, delay=True)
 
     def init(self, problem: Problem) -> State:
-        return State(Tally.start(problem.num_arms, problem.binary), problem.graph.T)
+        return State(self.start_tally(problem, problem.num_arms), problem.graph.T)
 
     def step(self, state: State, obs: Obs) -> tuple[State, Array]:
         tally = state.tally.observe(obs.last)

@@ -6,7 +6,7 @@ import pytest
 import sleepjax as sj
 from tests.learners.dense_loops import assert_fair, follow, minimisers
 from tests.learners.graph_references import PlainPairs
-from tests.learners.test_stochastic import K, T, actions_on, problem
+from tests.learners.small_problems import K, T, actions_on, problem
 from tests.replay import watch
 
 

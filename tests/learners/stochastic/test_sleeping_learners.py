@@ -8,7 +8,7 @@ from tests.learners import dense_loops as loops
 from tests.learners.dense_loops import assert_fair, follow, play
 
 T, K = 400, 5
-LEARNERS = [sj.AUERN(), sj.UCBSLG(), sj.UCB(), sj.FS()]
+LEARNERS = [sj.AUERN(beta=5), sj.UCBSLG(beta=5), sj.UCB(beta=2), sj.FS()]
 each_learner = pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: learner.label)
 
 
@@ -24,6 +24,10 @@ def problem(seed, binary=True):
     return losses, sets[regions], graph, regions
 
 
+def accepted(graph, learner):
+    return graph | np.eye(K, dtype=bool) if learner.needs.self_loops else graph
+
+
 def env_of(losses, awake, graph):
     return sj.Environment(sj.Table(losses), graph=graph, awake=awake)
 
@@ -34,6 +38,7 @@ def test_actions_follow_the_pseudo_code(learner, binary):
     places = []
     for seed in range(12):
         losses, awake, graph, regions = problem(seed, binary)
+        graph = accepted(graph, learner)
         actions = play(learner, env_of(losses, awake, graph), T, key=seed)
         loop = {"UCB": loops.ucb1, "FS": loops.fs}.get(learner.label, loops.auer_n)
         options = {"regions": regions} if learner.label == "UCB-SLG" else {}
@@ -58,6 +63,7 @@ def test_bad_beta(beta):
 @each_learner
 def test_hidden_losses_never_change_an_action(learner):
     losses, awake, graph, _ = problem(1)
+    graph = accepted(graph, learner)
     actions = play(learner, env_of(losses, awake, graph), T)
     seen = awake if learner.label == "FS" else awake & graph[actions]
     np.testing.assert_array_equal(play(learner, env_of(np.where(seen, losses, 1 - losses), awake, graph), T), actions)
@@ -68,6 +74,7 @@ def test_hidden_losses_never_change_an_action(learner):
 def test_relabelling_the_arms_changes_no_distribution():
     """Over a short horizon, where ties decide much."""
     means, chances, graph = np.array([0.3, 0.3, 0.5, 0.5, 0.7]), np.array([0.9, 0.9, 0.6, 0.8, 1]), problem(2)[2]
+    graph = accepted(graph, sj.UCB())
     orders = np.arange(K), np.array([4, 2, 1, 0, 3])
     pulls = []
     for key, order in enumerate(orders):

@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 import sleepjax as sj
 from tests.learners.dense_loops import minimisers
-from tests.learners.test_stochastic import K, T, actions_on, problem
+from tests.learners.small_problems import K, T, actions_on, problem
 from tests.replay import watch
 
 

@@ -60,7 +60,7 @@ def test_live_makes_up_for_a_loss_that_was_not_given():
     assert np.mean(plays[200:]) < 0.25
 
 
-@pytest.mark.parametrize("learner", OWN_LOSS, ids=lambda learner: learner.label)
+@pytest.mark.parametrize("learner", [*OWN_LOSS, sj.UCB(), sj.AUER()], ids=lambda learner: learner.label)
 def test_a_missing_self_loop_is_refused(learner):
     graph, refusal = sj.graphs.RevealingArm(), r"lacks a self-loop\. Use sj\.Exp3G"
     with pytest.raises(sj.InputError, match=refusal):

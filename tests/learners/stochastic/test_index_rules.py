@@ -8,22 +8,7 @@ from scipy import optimize, special, stats
 import sleepjax as sj
 from sleepjax.learners.rules.optimism import bernoulli_kl, kl_lower_bound
 from tests.learners.dense_loops import assert_fair, follow, minimisers, observe, play, ucb1
-
-T, K = 300, 6
-SETS = np.array([[1, 1, 1, 1, 1, 1], [0, 1, 0, 1, 1, 1], [1, 1, 1, 0, 0, 0], [0, 0, 0, 0, 0, 0]], bool)
-
-
-def problem(seed, binary=False):
-    """Losses with two equal arms, rounds with nobody awake, and a directed graph that may lack a self-loop."""
-    rng = np.random.default_rng(seed)
-    losses = rng.binomial(1 if binary else 8, rng.random(K), (T, K)) / (1 if binary else 8)
-    losses[:, 1] = losses[:, 3]
-    awake = SETS[rng.choice(4, T, p=[0.4, 0.3, 0.2, 0.1])]
-    return losses, awake, rng.random((K, K)) < np.where(np.eye(K), 0.95, 0.3)
-
-
-def actions_on(learner, losses, awake, graph, key=0):
-    return play(learner, sj.Environment(sj.Table(losses), graph=graph, awake=awake), T, key)
+from tests.learners.small_problems import K, T, actions_on, problem
 
 
 def exact_bound(mean, radius):
@@ -80,7 +65,8 @@ RULES = {
 def test_actions_follow_the_rule(name, binary):
     (learner, loop), places = RULES[name], []
     for seed in range(4):
-        setting = problem(seed, binary)
+        losses, awake, graph = problem(seed, binary)
+        setting = losses, awake, graph | np.eye(K, dtype=bool) if learner.needs.self_loops else graph
         actions = actions_on(learner, *setting, key=seed)
         places += follow(actions, loop(actions, *setting))
     if binary or name != "UCB-MaxN":  # whose neighbours' fractional means never tie here
