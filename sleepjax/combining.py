@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 from jax import Array
 
@@ -19,6 +20,7 @@ from sleepjax.protocol.sums import Sum
 
 # Each loss's derivative in the error, up to a constant factor.
 _SLOPES: dict[str, Callable[[Array], Array]] = {"square": lambda error: error, "absolute": jnp.sign}
+Tabular: TypeAlias = pd.DataFrame | pd.Series | npt.ArrayLike
 _CHUNK = 4096  # rows in one compiled call, so that neither code nor working memory depends on their number
 
 
@@ -30,11 +32,11 @@ class Combination(NamedTuple):
         weights: (rows, forecasters) each row sums to 1, and has 0 wherever a forecast is missing.
     """
 
-    predictions: Any
-    weights: Any
+    predictions: pd.Series | np.ndarray
+    weights: pd.DataFrame | np.ndarray
 
 
-def combine(forecasts: Any, targets: Any, loss: str = "square") -> Combination:
+def combine(forecasts: Tabular, targets: Tabular, loss: str = "square") -> Combination:
     """Blend forecasters row by row. A row's weights depend on who forecasts it and on the earlier rows, and no more.
 
     The rule is `MLPoly`'s, applied to the loss's tangent at the blend, so that it can beat every single forecaster. It
@@ -91,7 +93,7 @@ def _weights(table: np.ndarray, truth: np.ndarray, loss: str) -> np.ndarray:
             unit = unit or _unit_of(errors)
             padding = (0, _CHUNK - len(errors)), (0, 0)
             parts = np.pad(errors / (unit or 1), padding), np.pad(~np.isnan(table[rows]), padding)
-            rule, found = _follow(rule, *parts, loss)
+            rule, found = _run_rule(rule, *parts, loss)
             weights[rows] = np.asarray(found)[: len(errors)]
     if not np.isfinite(np.asarray(rule.squares.total)).all():
         raise InputError("The forecasts' errors differ too much in size to be compared. Mark a missing value as NaN.")
@@ -105,19 +107,20 @@ def _unit_of(errors: np.ndarray) -> float:
 
 
 @partial(jax.jit, static_argnames="loss")
-def _follow(rule: PolynomialWeights, errors: Array, awake: Array, loss: str) -> tuple[PolynomialWeights, Array]:
+def _run_rule(rule: PolynomialWeights, errors: Array, awake: Array, loss: str) -> tuple[PolynomialWeights, Array]:
     """The rule after these rows, and each row's weights. An error is NaN where its forecast or target is missing."""
 
     def step(rule: PolynomialWeights, row: tuple[Array, Array]) -> tuple[PolynomialWeights, Array]:
         errors, awake = row
-        weights, scored = among_awake(rule.weights(), awake, awake), ~jnp.isnan(errors)
+        weights = among_awake(rule.weights(), awake, awake)
+        scored = ~jnp.isnan(errors)
         slope = _SLOPES[loss](jnp.where(scored, weights * errors, 0).sum())
         return rule.add(round_regrets(weights, slope * errors, scored)), weights
 
     return jax.lax.scan(step, rule, (errors, awake))
 
 
-def _forecast_table(forecasts: Any) -> np.ndarray:
+def _forecast_table(forecasts: Tabular) -> np.ndarray:
     table = _numbers("forecasts", forecasts)
     if table.ndim != 2 or not table.size:
         raise InputError(
@@ -128,7 +131,7 @@ def _forecast_table(forecasts: Any) -> np.ndarray:
     return table
 
 
-def _dates_of(forecasts: Any) -> pd.Index | None:
+def _dates_of(forecasts: Tabular) -> pd.Index | None:
     """The rows' dates, if their index holds dates or ISO 8601 text."""
     index = getattr(forecasts, "index", None)
     if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
@@ -139,7 +142,7 @@ def _dates_of(forecasts: Any) -> pd.Index | None:
     return None if dates.isna().any() else dates
 
 
-def _target_column(targets: Any, forecasts: Any, rows: int) -> np.ndarray:
+def _target_column(targets: Tabular, forecasts: Tabular, rows: int) -> np.ndarray:
     """The targets in the order of the forecasts' rows."""
     if isinstance(targets, str):
         raise InputError(f"targets must be the values themselves, such as table[{targets!r}], not a column's name.")

@@ -19,7 +19,7 @@ def has_contexts(family):
 
 def steady(family):
     """Each arm's mean is a fixed function of the features."""
-    return on_arms(family) and family.twist not in ("switch", "hard times")
+    return on_arms(family) and family.twist not in ("switch", "hard times", "dependent")
 
 
 def fixed(family):
@@ -36,7 +36,7 @@ def fixed_with_loops(family):
 
 def one_ranking(family):
     """Arms keep their order, though their losses may change."""
-    return on_arms(family) and not has_contexts(family) and family.twist != "switch"
+    return on_arms(family) and not has_contexts(family) and family.twist not in ("switch", "dependent")
 
 
 def adversarial(family):
@@ -50,7 +50,9 @@ RECOMMENDED = {
     "KLUCBN": fixed_with_loops,
     "Thompson": fixed_with_loops,
     "GaussianThompson": lambda family: fixed(family) and not bounded(family),
-    "KLUCBN(per_region=True)": lambda family: fixed_with_loops(family) and family.track == "sleeping",
+    "KLUCBN(per_region=True)": lambda family: (
+        family.twist == "dependent" or (fixed_with_loops(family) and family.track == "sleeping")
+    ),
     "Exp3Edge": adversarial,
     "Exp3G": adversarial,
     "OTCG": adversarial,

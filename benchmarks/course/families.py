@@ -11,6 +11,7 @@ from sleepjax.problems.bandit.losses import WithContext
 from sleepjax.protocol.randomness import coins, uniform
 
 PHASES = 4
+SETS = 4  # awake sets, where the means depend on them
 ROWS = 4000  # of a data set for abstention
 
 
@@ -21,7 +22,7 @@ class Family(NamedTuple):
         means: the least and the greatest chance of the higher loss. In abstention, of a model's mistake.
         low, unit: a loss is `low` or `low + unit`.
         graph: "own", "side", "faint" (self-loops fail unequally), "loopless" or "revealing".
-        twist: a change to the means or to who is awake, which `draw_arms` or `draw_abstention` makes.
+        twist: a change to the means or to who is awake, which the track's drawing function makes.
     """
 
     track: str
@@ -44,6 +45,7 @@ TRACKS = {
     "sleeping": Track(sleeping=True),
     "many arms": Track(arms=40),
     "delay": Track(sleeping=True, delay=50),
+    "awake sets": Track(sleeping=True),
     "wide": Track(bounded=False),
     "abstention": Track(arms=3),
 }
@@ -68,6 +70,8 @@ FAMILIES = {
     "better arms arrive": Family("sleeping", graph="side", twist="arrivals"),
     "the best arms leave": Family("sleeping", graph="side", twist="departures"),
     "arrivals in hard times": Family("sleeping", means=(0.05, 0.45), graph="side", twist="hard times"),
+    "means depend on who is awake": Family("awake sets", twist="dependent"),
+    "means depend on who is awake, side observations": Family("awake sets", graph="side", twist="dependent"),
     "many arms": Family("many arms"),
     "many arms, side observations": Family("many arms", graph="side"),
     "delay": Family("delay", graph="side", twist="unequal"),
@@ -126,6 +130,8 @@ def draw(family, horizon, reverse, rng):
     order = np.arange(track.arms)[:: -1 if reverse else 1]
     if family.track == "abstention":
         return draw_abstention(family, np.interp(ranks, [0, 1], family.means), order, rng)
+    if family.track == "awake sets":
+        return draw_awake_sets(family, np.interp(ranks, [0, 1], family.means), order, rng)
     return draw_arms(family, np.interp(ranks, [0, 1], family.means), order, horizon, rng)
 
 
@@ -161,6 +167,16 @@ def draw_arms(family, means, order, horizon, rng):
     )
     graph = draw_graph(family.graph, size, rng)[order][:, order]
     return sj.Environment(losses, graph, awake[order] if track.sleeping else None, comparator="mean", delay=track.delay)
+
+
+def draw_awake_sets(family, means, order, rng):
+    """Each awake set lacks another arm, and has the means in an order of its own."""
+    size = len(means)
+    sets = np.arange(size) != rng.permutation(size)[:SETS, None]
+    rows = np.array([rng.permutation(means) for _ in sets])
+    graph = draw_graph(family.graph, size, rng)[order][:, order]
+    awake = sj.AwakeSets(sets[:, order], np.arange(1, SETS + 1) / (SETS * (SETS + 1) / 2))
+    return sj.Environment(sj.Bernoulli(rows[:, order]), graph, awake, comparator="mean")
 
 
 def draw_graph(kind, size, rng):

@@ -140,6 +140,14 @@ def _ucb_learns_the_scale_of_the_losses(saved: Saved, current: Saved) -> None:
         saved.start_afresh(f"{place}.spread")
 
 
+def _scout_uses_its_rules_symbols(saved: Saved, current: Saved) -> None:
+    """Scout's moving averages have new names."""
+    for place in saved.places("usual.stake", "usual.free"):
+        saved.rename(f"{place}.usual.stake", f"{place}.usual.w")
+        saved.rename(f"{place}.usual.free", f"{place}.usual.f")
+        saved.rename(f"{place}.usual", f"{place}.averages")
+
+
 def _many_arms_keep_their_bounds_and_weights(saved: Saved, current: Saved) -> None:
     """On many arms UCB and AUER now keep the parts of their bounds. EXP3-ABS keeps its weights beside its estimates."""
     arrays: Any = saved.arrays
@@ -162,6 +170,7 @@ MIGRATIONS: list[Callable[[Saved, Saved], None]] = [
     _missed_losses_and_last_draws_are_kept,
     _gaussian_thompson_learns_its_sd,
     _ucb_learns_the_scale_of_the_losses,
+    _scout_uses_its_rules_symbols,
     _many_arms_keep_their_bounds_and_weights,
     *graph_migrations.LATER,
     *abstention_migrations.LATER,

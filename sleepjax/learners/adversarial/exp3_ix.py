@@ -1,15 +1,15 @@
 """Exp3-IX."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from sleepjax.learners.adversarial.side_observations import ToldTheGraph
+from sleepjax.learners.adversarial.side_observations import SideObservationLearner
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.estimates import Estimates
-from sleepjax.learners.rules.weights import check_rate
+from sleepjax.learners.rules.weights import Graph, check_rate
 from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
@@ -18,14 +18,14 @@ from sleepjax.protocol.sums import Sum
 
 class State(NamedTuple):
     estimates: Estimates
-    play: Array  # the last round's distribution
+    play: Array  # (K,): the last round's distribution
     moments: Sum  # K + the sum of Q so far
-    graph: Any
-    misses: Array | None  # see `no_misses`
+    graph: Graph | None  # None with graph="after"
+    misses: Array | None  # (K,): see `no_misses`
 
 
 @pytree
-class Exp3IX(ToldTheGraph):
+class Exp3IX(SideObservationLearner):
     """Exponential weights with implicit exploration: a loss seen with chance P is divided by P + gamma.
 
     By default eta = gamma = sqrt(ln K / (K + the sum of earlier Q)), where Q sums play(i) / (P(i) + gamma) over the
@@ -60,12 +60,13 @@ class Exp3IX(ToldTheGraph):
 
     def step(self, state: State, obs: Obs) -> tuple[State, Array]:
         last, gamma = obs.last, self._rate(state)
-        sights = self.sights(state.play, state.graph, state.misses, last)
-        terms, unbiased = sights.estimate(last.losses, 1, gamma), sights.estimate(last.losses, 1)
+        importance = self.importance(state.play, state.graph, state.misses, last)
+        terms = importance.estimate(last.losses, worst=1, slack=gamma)
+        unbiased = importance.estimate(last.losses, worst=1)
         state = state._replace(
-            estimates=state.estimates.add(terms, sights.assured, last.awake, unbiased=unbiased),
-            moments=state.moments.add(sights.estimate(state.play, 0, gamma).sum()),
-            misses=sights.misses,
+            estimates=state.estimates.add(terms, importance.round_chances, last.awake, unbiased=unbiased),
+            moments=state.moments.add(importance.estimate(state.play, worst=0, slack=gamma).sum()),
+            misses=importance.misses,
         )
         play = state.estimates.distribution(self._rate(state), obs.awake)
         return state._replace(play=play), sample(play, uniform(obs.key))

@@ -1,28 +1,28 @@
 """Exp3-SET."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from sleepjax.learners.adversarial.side_observations import ToldTheGraph
-from sleepjax.learners.rules.cached_weights import KeptEstimates, graph_estimates
+from sleepjax.learners.adversarial.side_observations import SideObservationLearner
+from sleepjax.learners.rules.cached_weights import CachedEstimates, graph_estimates
 from sleepjax.learners.rules.estimates import Estimates
-from sleepjax.learners.rules.weights import check_rate, horizon_rate
+from sleepjax.learners.rules.weights import Graph, check_rate, horizon_rate
 from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 
 
 class State(NamedTuple):
-    estimates: Estimates | KeptEstimates
-    play: Any  # the last round's distribution, unless the estimates keep it
+    estimates: Estimates | CachedEstimates
+    play: Array | None  # (K,): the last round's distribution; None if the estimates cache it
     eta: Array
-    graph: Any
-    misses: Array | None  # see `no_misses`
+    graph: Graph | None  # None with graph="after"
+    misses: Array | None  # (K,): see `no_misses`
 
 
 @pytree
-class Exp3SET(ToldTheGraph):
+class Exp3SET(SideObservationLearner):
     """Exponential weights with no mixing, in which every loss seen is divided by the chance of seeing it.
 
     It is meant for graphs with self-loops. With nothing else it is Exp3, and on the complete graph it is Hedge. On a
@@ -60,24 +60,25 @@ class Exp3SET(ToldTheGraph):
         eta = horizon_rate(self.eta, problem, _independence(problem))
         misses = self.start_misses(problem)
         estimates = graph_estimates(problem) if misses is None else Estimates.start(problem)
-        play = None if isinstance(estimates, KeptEstimates) else jnp.zeros(problem.num_arms, jnp.float32)
+        play = None if isinstance(estimates, CachedEstimates) else jnp.zeros(problem.num_arms, jnp.float32)
         return State(estimates, play, eta, problem.graph, misses)
 
     def step(self, state: State, obs: Obs) -> tuple[State, Array]:
         last, estimates, misses = obs.last, state.estimates, state.misses
-        if isinstance(estimates, KeptEstimates):
+        if isinstance(estimates, CachedEstimates):
+            assert state.graph is not None
             estimates = estimates.observe(last, None, state.graph, state.eta)
         else:
-            sights = self.sights(state.play, state.graph, misses, last)
-            estimates, misses = (
-                estimates.add(sights.estimate(last.losses, 1), sights.assured, last.awake),
-                sights.misses,
-            )
+            assert state.play is not None
+            importance = self.importance(state.play, state.graph, misses, last)
+            estimates = estimates.add(importance.estimate(last.losses, worst=1), importance.round_chances, last.awake)
+            misses = importance.misses
         play, action = estimates.draw(state.eta, obs)
         return state._replace(estimates=estimates, play=play, misses=misses), action
 
     def diagnostics(self, state: State) -> dict[str, Array]:
         if state.play is None:
+            assert state.graph is not None
             return {"probabilities": state.estimates.distribution(state.eta, jnp.ones(len(state.graph), bool))}
         return {"probabilities": state.play}
 

@@ -1,27 +1,27 @@
-"""What Exp3-SET, Exp3-IX and Exp3.S have in common: how they are told the graph, and what it may hide."""
+"""The base of Exp3-SET, Exp3-IX and Exp3.S: importance weights on a graph that is known, or shown afterwards."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from sleepjax.errors import check_choice
-from sleepjax.learners.rules.weights import importance_weighted, make_up, no_misses, seen_chances
+from sleepjax.learners.rules.weights import Graph, importance_weighted, make_up, no_misses, seen_chances
 from sleepjax.protocol.learner import Feedback, Learner, Problem
 from sleepjax.protocol.pytrees import pytree, static
 
 
-class Sights(NamedTuple):
-    """How the last round counts for each arm."""
+class Importance(NamedTuple):
+    """The importance weights of the last round. All are (K,), and the last three are None if no self-loop can fail."""
 
     chances: Array  # of being seen
-    assured: Array  # the chance that weighs the round, which must not depend on whether a self-loop failed
-    repeats: Array | None  # how many rounds a loss that was seen stands for; None if always 1
-    given_up: Array | None
-    misses: Array | None
+    round_chances: Array  # the `chances` for `Estimates.add`, which must not depend on whether a self-loop failed
+    repeats: Array | None  # how many rounds a loss that was seen stands for; see `make_up`
+    given_up: Array | None  # whether the loss counts as the worst
+    misses: Array | None  # the new count of missed losses
 
-    def estimate(self, values: Array, worst: float, slack: Any = 0) -> Array:
-        """Each of the `values`, which are 0 where unseen, over its chance plus `slack`."""
+    def estimate(self, values: Array, worst: float, slack: Array | float = 0) -> Array:
+        """Each of the `values`, which are 0 where unseen, over its chance plus `slack`; or if given up, `worst`."""
         estimates = importance_weighted(values, self.chances + slack)
         if self.repeats is None or self.given_up is None:
             return estimates
@@ -29,7 +29,7 @@ class Sights(NamedTuple):
 
 
 @pytree
-class ToldTheGraph(Learner):
+class SideObservationLearner(Learner):
     """A learner that is told either the edge probabilities beforehand or each realised graph afterwards."""
 
     graph: Literal["known", "after"] = static(default="known", kw_only=True)
@@ -37,20 +37,20 @@ class ToldTheGraph(Learner):
     def check(self) -> None:
         check_choice("graph", self.graph, ("known", "after"))
 
-    def last_graph(self, known: Any, last: Feedback) -> Any:
-        """The graph of the last round, as this learner is told it."""
-        return known if self.graph == "known" else last.graph
-
     def start_misses(self, problem: Problem) -> Array | None:
         """See `no_misses`. A self-loop whose chance is known and above 0 needs no making up for."""
         return None if self.graph == "known" and problem.self_loops == "faulty" else no_misses(problem)
 
-    def sights(self, play: Array, known: Any, misses: Array | None, last: Feedback) -> Sights:
-        """The last round, drawn from `play`. It misses an arm with no self-loop and a chance below 1 / sqrt(t)."""
-        graph = self.last_graph(known, last)
+    def importance(self, play: Array, known: Graph | None, misses: Array | None, last: Feedback) -> Importance:
+        """Weigh the last round, whose arm was drawn from `play` on the `known` graph, or else on `last.graph`.
+
+        An arm counts as missed if it had no self-loop and a chance below 1 / sqrt(t) of being seen.
+        """
+        graph = known if self.graph == "known" else last.graph
+        assert graph is not None
         chances = seen_chances(play, graph)
         if misses is None:
-            return Sights(chances, chances, None, None, None)
+            return Importance(chances, chances, None, None, None)
         shown = graph.diagonal().astype(bool) | (chances**2 * last.t.astype(jnp.float32) >= 1)
         misses, repeats, given_up = make_up(misses, last.awake, shown & last.awake, last.t)
-        return Sights(chances, chances if self.graph == "known" else play, repeats, given_up, misses)
+        return Importance(chances, chances if self.graph == "known" else play, repeats, given_up, misses)

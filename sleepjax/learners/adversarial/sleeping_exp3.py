@@ -48,13 +48,13 @@ def average_chance(estimates: Array, eta: Array, availability: Array, arm: Array
 
 
 class State(NamedTuple):
-    estimates: Sum
-    wakings: Array | None  # how often each arm was awake; None if no arm ever sleeps
-    divisor: Array  # of the last round's loss
+    estimates: Sum  # (K,)
+    wakings: Array | None  # (K,): how often each arm was awake; None if no arm ever sleeps
+    divisor: Array  # of the last round's loss: the played arm's average chance + lambda
     eta: Array
     log_horizon: Array
-    candidates: Array | None  # who was awake at the last draw; None if no arm ever sleeps
-    misses: Array | None  # see `no_misses`
+    candidates: Array | None  # (K,): who was awake at the last draw; None if no arm ever sleeps
+    misses: Array | None  # (K,): see `no_misses`
 
 
 @pytree
@@ -104,22 +104,22 @@ class SleepingExp3(Learner):
         misses, loss = own_loss(state.misses, obs.last)
         estimates = state.estimates.add_at(obs.last.action, importance_weighted(loss, state.divisor))
         weights = relative_weights(estimates.value, state.eta, obs.awake)
-        action, t = sample(weights, uniform(obs.key)), obs.t.astype(jnp.float32)
+        action = sample(weights, uniform(obs.key))
+        t = obs.t.astype(jnp.float32)
         if state.wakings is None:
             chance = take(weights, action) / weights.sum()
         else:
             wakings = state.wakings + obs.awake.astype(jnp.int32)
             state = state._replace(wakings=wakings, candidates=obs.awake)
             chance = average_chance(estimates.value, state.eta, wakings.astype(jnp.float32) / t, action)
-        divisor = chance + self._slack(len(weights), t, state.log_horizon)
+        divisor = chance + self._lambda(len(weights), t, state.log_horizon)
         return state._replace(estimates=estimates, divisor=divisor, misses=misses), action
 
     def diagnostics(self, state: State) -> dict[str, Array]:
         awake = True if state.candidates is None else state.candidates
         return {"probabilities": distribution(state.estimates.value, state.eta, awake)}
 
-    def _slack(self, num_arms: int, t: Array, log_horizon: Array) -> Array:
-        """Lambda."""
+    def _lambda(self, num_arms: int, t: Array, log_horizon: Array) -> Array:
         if self.constants == "practical":
             return 0.5 * jnp.sqrt(math.log(num_arms) / (num_arms * t))
         x = 2 * log_horizon

@@ -1,10 +1,11 @@
 """Tsallis-INF."""
 
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from sleepjax.errors import check_choice
 from sleepjax.learners.rules.choosing import sample
@@ -16,10 +17,10 @@ from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.randomness import uniform
 
 _RATES = {"importance-weighted": 2.0, "reduced-variance": 4.0}  # eta x sqrt(t)
-_CAUTION = 0.25  # its weights fall off slowly, so one wild estimate does little harm
+_CAUTION = 0.25  # see `Estimates.add`: the weights fall off slowly, so one wild estimate does little harm
 
 
-def tsallis_distribution(estimates: Array, eta: Any, awake: Any = True) -> Array:
+def tsallis_distribution(estimates: Array, eta: Array | float, awake: ArrayLike = True) -> Array:
     """4 / (eta (estimates - x))^2 on the awake arms, with the x below them that makes the sum 1.
 
     >>> [round(float(chance), 5) for chance in tsallis_distribution(jnp.array([0.0, 5 / 12]), 2.0)]
@@ -43,8 +44,8 @@ def newton_steps(num_arms: int) -> int:
 
 class State(NamedTuple):
     estimates: Estimates
-    play: Array  # the last round's distribution
-    misses: Array | None  # see `no_misses`
+    play: Array  # (K,): the last round's distribution
+    misses: Array | None  # (K,): see `no_misses`
 
 
 @pytree
@@ -76,7 +77,8 @@ class TsallisINF(Learner):
         return State(Estimates.start(problem), jnp.zeros(problem.num_arms, jnp.float32), no_misses(problem))
 
     def step(self, state: State, obs: Obs) -> tuple[State, Array]:
-        last, rate, t = obs.last, _RATES[self.estimator], obs.t.astype(jnp.float32)
+        last, t = obs.last, obs.t.astype(jnp.float32)
+        rate = _RATES[self.estimator]
         misses, loss = own_loss(state.misses, last)
         if self.estimator == "importance-weighted":
             term = importance_weighted(loss, take(state.play, last.action))

@@ -8,30 +8,30 @@ import jax.numpy as jnp
 from jax import Array
 
 from sleepjax.errors import check_numbers
-from sleepjax.learners.adversarial.side_observations import ToldTheGraph
+from sleepjax.learners.adversarial.side_observations import SideObservationLearner
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.estimates import Estimates
-from sleepjax.learners.rules.weights import importance_weighted, mixed
+from sleepjax.learners.rules.weights import Graph, importance_weighted, mixed
 from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
 
 _LEAST_ALPHA = 1e-20  # so that no weight underflows, never to recover
-_MOST_FORGETTING = 128  # arms that are paired even if they wake steadily, since only the pairs' leads can be limited
+_MOST_PAIRED = 128  # up to this many arms are always compared head to head, since only those leads can forget
 
 
 class State(NamedTuple):
-    weights: Array  # they sum to 1
-    play: Array  # the last round's distribution
-    reserve: Estimates | None  # of minus the gains, to place the sleepers' weight; None if no arm ever sleeps
+    weights: Array  # (K,): w / W
+    play: Array  # (K,): the last round's distribution
+    reserve: Estimates | None  # of minus the gains, to share out the sleepers' weight; None if no arm ever sleeps
     gamma: Array
     alpha: Array
-    graph: Array | None
-    misses: Array | None  # see `no_misses`
+    graph: Graph | None  # None with graph="after"
+    misses: Array | None  # (K,): see `no_misses`
 
 
 @pytree
-class Exp3S(ToldTheGraph):
+class Exp3S(SideObservationLearner):
     """Exponential weights that share a little weight each round, so that an arm which becomes the best soon leads.
 
     It plays from (1 - gamma) w / W + gamma / K, where W is the sum of the weights. A seen arm's gain is 1 - loss over
@@ -76,25 +76,26 @@ class Exp3S(ToldTheGraph):
         gamma = min(1, math.sqrt(size * math.log(size * horizon) / horizon)) if self.gamma is None else self.gamma
         alpha = 1 / horizon if self.alpha is None else self.alpha
         weights = jnp.full(size, 1 / size, jnp.float32)
-        unpaired = problem.steady_waking and size > _MOST_FORGETTING
+        unpaired = problem.steady_waking and size > _MOST_PAIRED
         reserve = None if problem.all_awake else Estimates.start(replace(problem, steady_waking=unpaired))
         play, misses = jnp.zeros_like(weights), self.start_misses(problem)
         return State(weights, play, reserve, jnp.float32(gamma), jnp.float32(alpha), problem.graph, misses)
 
     def step(self, state: State, obs: Obs) -> tuple[State, Array]:
         last, size, reserve = obs.last, len(state.weights), state.reserve
-        eta, share = state.gamma / size, math.e * state.alpha / size
-        sights = self.sights(state.play, state.graph, state.misses, last)
-        gains = sights.estimate(jnp.where(last.seen, 1 - last.losses, 0), 0)
+        eta = state.gamma / size
+        share = math.e * state.alpha / size
+        importance = self.importance(state.play, state.graph, state.misses, last)
+        gains = importance.estimate(jnp.where(last.seen, 1 - last.losses, 0), worst=0)
         if reserve is not None:
             limit = importance_weighted(jnp.log1p(eta / share), eta)
-            reserve = reserve.add(-gains, sights.assured, last.awake).limited(limit)
+            reserve = reserve.add(-gains, importance.round_chances, last.awake).limited(limit)
             gains = jnp.where(last.awake, gains, (state.play * gains).sum())
         weights = exploit = _shared(state.weights, eta * gains, share)
         if reserve is not None:
             exploit = weights + jnp.where(obs.awake, 0, weights).sum() * reserve.distribution(eta, obs.awake)
         play = mixed(exploit, state.gamma, 1 / size, obs.awake)
-        state = state._replace(weights=weights, play=play, reserve=reserve, misses=sights.misses)
+        state = state._replace(weights=weights, play=play, reserve=reserve, misses=importance.misses)
         return state, sample(play, uniform(obs.key))
 
     def diagnostics(self, state: State) -> dict[str, Array]:

@@ -3,7 +3,7 @@
 from jax import Array
 
 from sleepjax.errors import check_numbers
-from sleepjax.learners.contextual.regression import NEEDS, Regression, WithRegression
+from sleepjax.learners.contextual.regression import NEEDS, Regression, RegressionLearner
 from sleepjax.learners.rules.choosing import lowest
 from sleepjax.protocol.arrays import arms
 from sleepjax.protocol.learner import Obs, Problem
@@ -12,7 +12,7 @@ from sleepjax.protocol.randomness import normal, uniform
 
 
 @pytree
-class LinTS(WithRegression):
+class LinTS(RegressionLearner):
     """Play the awake arm whose reward is highest when drawn from N(w.x, sd^2 x' A^-1 x), with `LinUCB`'s regression.
 
     That is the same as drawing each arm's weights from N(w, sd^2 A^-1). With `shared`, the one weight vector is drawn

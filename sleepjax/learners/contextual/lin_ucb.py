@@ -3,7 +3,7 @@
 from jax import Array
 
 from sleepjax.errors import check_numbers
-from sleepjax.learners.contextual.regression import NEEDS, Regression, WithRegression
+from sleepjax.learners.contextual.regression import NEEDS, Regression, RegressionLearner
 from sleepjax.learners.rules.choosing import lowest
 from sleepjax.protocol.learner import Obs, Problem
 from sleepjax.protocol.pytrees import pytree
@@ -11,7 +11,7 @@ from sleepjax.protocol.randomness import uniform
 
 
 @pytree
-class LinUCB(WithRegression):
+class LinUCB(RegressionLearner):
     """Play the awake arm with the highest w.x + alpha sqrt(x' A^-1 x), and learn from every arm that is seen.
 
     With a given `alpha`, each arm has a ridge regression of 1 - loss on the features x, with weights w and A = I + the

@@ -13,6 +13,8 @@ from sleepjax.protocol.pytrees import pytree
 class LogisticUCB(LinUCB):
     """`LinUCB` on the log-odds of 1 - loss, with a logistic regression for each arm. It suits classification.
 
+    Its model and its widths are those of losses of 0 or 1. For other losses use `LinUCB`.
+
     An observation with predicted reward m adds m (1 - m) x x' to A, and moves the weights by one Newton step.
 
     Args:

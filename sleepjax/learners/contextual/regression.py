@@ -2,7 +2,7 @@
 
 from dataclasses import field, replace
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,6 @@ from jax import Array, lax
 
 from sleepjax.compiler.primitives import SMALL, materialize
 from sleepjax.errors import InputError, check_choice, check_numbers
-from sleepjax.learners.contextual.scale import Scale
 from sleepjax.learners.rules.branching import either
 from sleepjax.protocol.arrays import take
 from sleepjax.protocol.learner import Feedback, Learner, Needs, Problem
@@ -24,16 +23,70 @@ _LEAST_DISCOUNT = 0.01  # a round of forgetting also shrinks the root by subtrac
 _matmul = partial(jnp.matmul, precision="highest")
 
 
+@pytree
+class Scale:
+    """The level, the range and the noise of the losses seen so far, which free a learner from their unit.
+
+    Attributes:
+        origin: the first loss seen, or the middle of the first round's.
+        low, high: the least and the greatest.
+        count: how many were seen.
+        squares: the sum of a regression's squared errors on them, in units of the range.
+    """
+
+    origin: Array
+    low: Array
+    high: Array
+    count: Sum
+    squares: Sum
+
+    @staticmethod
+    def start(binary: bool = False) -> "Scale":
+        """Nothing seen yet, or with `binary`, the range from 0 to 1."""
+        one = jnp.float32(binary)
+        return Scale(one, jnp.float32(0), one, Sum.zeros().add(one), Sum.zeros())
+
+    @property
+    def unit(self) -> Array:
+        """The range. While all losses have been equal, so are all predictions, and any unit will do."""
+        return jnp.where(self.high > self.low, self.high - self.low, 1)
+
+    @property
+    def noise(self) -> Array:
+        """The errors' variance, in units of the range."""
+        return self.squares.value / jnp.maximum(self.count.value, 1)
+
+    def add(self, seen: Array, losses: Array) -> "Scale":
+        low, high = jnp.where(seen, losses, jnp.inf).min(), jnp.where(seen, losses, -jnp.inf).max()
+        first = seen.any() & (self.count.value == 0)
+        wider = replace(
+            self,
+            origin=jnp.where(first, (low + high) / 2, self.origin),
+            low=jnp.where(first, low, jnp.minimum(low, self.low)),
+            high=jnp.where(first, high, jnp.maximum(high, self.high)),
+            count=self.count.add(seen.sum(dtype=jnp.float32)),
+        )
+        return replace(wider, squares=self.squares.scaled(jnp.minimum(self.unit / wider.unit, 1) ** 2))
+
+    def with_errors(self, errors: Array) -> "Scale":
+        return replace(self, squares=self.squares.add(jnp.square(errors / self.unit).sum()))
+
+    def faded(self, fading: Array) -> "Scale":
+        """The noise forgets. The range does not, or a calm spell would end all exploring."""
+        count, squares = (past.add(-fading * past.value) for past in (self.count, self.squares))
+        return replace(self, count=count, squares=squares)
+
+
 class Fit(NamedTuple):
     """For each arm: the fitted score of some features, and its standard deviation under a unit noise."""
 
-    score: Array
-    width: Array
+    score: Array  # (K,)
+    width: Array  # (K,)
 
 
 class Forgetting(NamedTuple):
     fading: Array  # 1 - discount, which float32 resolves better
-    precisions: Array  # of each weight's prior, which does not fade
+    precisions: Array  # (d,): of each weight's prior, which does not fade
 
 
 @pytree
@@ -45,7 +98,7 @@ class Regression:
     The logistic form takes one Newton step for each observation, which is the online Laplace approximation.
 
     Attributes:
-        table: a row for each model, with a block for each feature: its row of the square root S, and then its weight.
+        table: (models, d (d + 1)). A model has a block for each feature: its row of the root S, and then its weight.
         scale: without it, the reward is 1 - loss. With it, the reward is the first loss seen less the loss, or in the
             logistic form, the loss's place in the range seen, from 1 at the lowest to 0 at the highest.
         prior: the first row of the table, if the logistic form has to find the range. When that widens by over 1%,
@@ -70,10 +123,10 @@ class Regression:
     def start(
         problem: Problem,
         logistic: bool = False,
-        variance: Any = None,
+        variance: float | None = None,
         unitless: bool = False,
         shared: bool = False,
-        discount: Any = None,
+        discount: float | None = None,
     ) -> "Regression":
         """Weights of 0, each with this prior `variance`: by default 1, or for the log-odds of d features, 4 / d.
 
@@ -85,7 +138,12 @@ class Regression:
             raise InputError("shared=True needs a row of features for each arm, and here all arms have the same.")
         constant = unitless or problem.experts is not None
         size = problem.feature_shape[-1] + constant
-        usual = 4 / size if logistic else min(1.0, 8 / size) if unitless else 1.0
+        if logistic:
+            usual = 4 / size
+        elif unitless:
+            usual = min(1.0, 8 / size)
+        else:
+            usual = 1.0
         variances = jnp.full(size, usual if variance is None else variance, jnp.float32)
         if unitless and variance is None:
             variances = variances.at[-1].set(1)
@@ -105,9 +163,8 @@ class Regression:
 
     def fit(self, features: Array) -> Fit:
         parts = _projected(self.table.total, self._by_arm(features))
-        squared = materialize(
-            parts * jnp.where(self._in_root[None] > 0, parts, 1)
-        )  # apart from the score, which comes last
+        # The parts of S'x are squared, and the score, which comes last, is not.
+        squared = materialize(parts * jnp.where(self._in_root[None] > 0, parts, 1))
         return Fit(squared[:, -1], jnp.sqrt(self._dot(squared, self._in_root)))
 
     def losses(self, features: Array) -> Array:
@@ -147,18 +204,25 @@ class Regression:
             scale = materialize(scale.add(jnp.asarray(seen), losses))
             rewards = (scale.high - losses) / scale.unit if self.logistic else scale.origin - losses
             seen &= scale.high > scale.low if self.logistic else True
-        if self.prior is not None and scale is not None and self.scale is not None:
+        if self.prior is not None and scale is not None and self.scale is not None:  # start again if the range widened
             table = either(scale.unit > 1.01 * self.scale.unit, Sum.zeros(table.total.shape).add(self.prior), table)
+        table, errors = self._learn_round(table, last.action, features, seen, rewards)
+        if scale is not None and not self.logistic:
+            scale = scale.with_errors(errors)
+        return replace(self, table=table, scale=scale)
+
+    def _learn_round(
+        self, table: Sum, action: Array, features: Array, seen: Array, rewards: Array
+    ) -> tuple[Sum, Array]:
+        """`_learn` for the played arm alone, for each arm in turn on the shared model, or for all models at once."""
         if self.own_only:
-            model = jnp.int32(0) if self.shared else last.action
-            row, errors = self._learn(take(table, model), take(features, last.action), seen, rewards)
-            table = table.put(model, materialize(row))
-        elif self.shared:
+            model = jnp.int32(0) if self.shared else action
+            row, errors = self._learn(take(table, model), take(features, action), seen, rewards)
+            return table.put(model, materialize(row)), errors
+        if self.shared:
             row, errors = lax.scan(lambda row, arm: self._learn(row, *arm), take(table, 0), (features, seen, rewards))
-            table = jax.tree.map(lambda part: part[None], row)
-        else:
-            table, errors = jax.vmap(self._learn)(table, jnp.broadcast_to(features, self._weights.shape), seen, rewards)
-        return replace(self, table=table, scale=scale if scale is None or self.logistic else scale.with_errors(errors))
+            return jax.tree.map(lambda part: part[None], row), errors
+        return jax.vmap(self._learn)(table, jnp.broadcast_to(features, self._weights.shape), seen, rewards)
 
     def _learn(self, row: Sum, features: Array, seen: Array, reward: Array) -> tuple[Sum, Array]:
         """A model after one observation, and its error on that, over the error's deviation under a unit noise."""
@@ -168,7 +232,9 @@ class Regression:
         row, s = self._update(row, parts, weight, reward - predicted, seen)
         return row, jnp.where(seen, (reward - predicted) * lax.rsqrt(s), 0)
 
-    def _update(self, row: Sum, parts: Array, w: Any, gradient: Array, wanted: Any) -> tuple[Sum, Array]:
+    def _update(
+        self, row: Sum, parts: Array, w: Array | float, gradient: Array, wanted: Array | bool
+    ) -> tuple[Sum, Array]:
         """Potter's update, where `parts` has v = S'x and w is the observation's weight. Also s = 1 + w v.v."""
         v = parts * self._in_root
         s = 1 + w * self._dot(v, v)
@@ -187,7 +253,8 @@ class Regression:
         growth = jnp.expm1(-jnp.log1p(-fading) / 2) * jnp.tile(self._in_root, self.size)
 
         def restore(feature: Array, row: Sum) -> Sum:
-            parts, w = materialize(take(row.total.reshape(self.size, -1), feature)), fading * take(precisions, feature)
+            parts = materialize(take(row.total.reshape(self.size, -1), feature))
+            w = fading * take(precisions, feature)
             return self._update(row, parts, w, -w * parts[-1], True)[0]
 
         table = jax.vmap(lambda row: lax.fori_loop(0, self.size, restore, row.add(growth * row.total)))(self.table)
@@ -199,6 +266,7 @@ class Regression:
 
     @property
     def _in_root(self) -> Array:
+        """(d + 1,): 1 for the entries of a block that belong to S, and 0 for the weight."""
         return (jnp.arange(self.size + 1) < self.size).astype(jnp.float32)
 
     def _dot(self, array: Array, vector: Array) -> Array:
@@ -216,7 +284,7 @@ class Regression:
 
 
 @pytree
-class WithRegression(Learner):
+class RegressionLearner(Learner):
     """A learner that keeps a `Regression`. See `LinUCB` for the settings."""
 
     shared: bool = static(default=False, kw_only=True)
@@ -227,7 +295,9 @@ class WithRegression(Learner):
         if self.discount is not None:
             check_numbers("discount", self.discount, _LEAST_DISCOUNT, 1, ndim=0)
 
-    def regression(self, problem: Problem, unitless: bool, logistic: bool = False, variance: Any = None) -> Regression:
+    def regression(
+        self, problem: Problem, unitless: bool, logistic: bool = False, variance: float | None = None
+    ) -> Regression:
         return Regression.start(problem, logistic, variance, unitless, self.shared, self.discount)
 
 

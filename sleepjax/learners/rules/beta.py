@@ -7,7 +7,7 @@ Reference: Marsaglia and Tsang 2000, A Simple Method for Generating Gamma Variab
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax, nn
@@ -108,7 +108,7 @@ def _gamma_proposal(shape: Array, normal: Array) -> tuple[Array, Array]:
 
 def _polynomial(coefficients: list[float], x: Array) -> Array:
     """Horner's rule, with the constant term first. `jnp.polyval` is a loop, which would not fuse."""
-    value: Any = coefficients[-1]
+    value: Array | float = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         value = value * x + coefficient
-    return value
+    return jnp.asarray(value)

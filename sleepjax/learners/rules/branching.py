@@ -1,18 +1,19 @@
 """Work that a learner does in few rounds, and that costs nothing in the others."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 Tree = TypeVar("Tree")
 
 _SIGNIFICANT_BITS = 3
 
 
-def when(wanted: Any, update: Callable[[Tree], Tree], tree: Tree) -> Tree:
+def when(wanted: ArrayLike, update: Callable[[Tree], Tree], tree: Tree) -> Tree:
     """`update(tree)` if `wanted`, and otherwise `tree`.
 
     Under `vmap`, a `cond` that differs between runs takes both branches every time. This is a loop of at most one turn,

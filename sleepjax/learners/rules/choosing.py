@@ -6,11 +6,11 @@ in it, so that all the work on K arms is a few vector passes.
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from sleepjax.compiler.primitives import SMALL, materialize, materialize_always
 from sleepjax.protocol.arrays import arms, take
@@ -19,7 +19,7 @@ _WORD = 32  # ties are marked in the bits of one word for each column
 _CHAIN = 16  # the longest running total that is written out term by term
 
 
-def lowest(scores: Array, chance: Array, allowed: Any = True) -> Array:
+def lowest(scores: Array, chance: Array, allowed: ArrayLike = True) -> Array:
     """The allowed index with the lowest score, each tied one being equally likely.
 
     Args:
@@ -32,12 +32,12 @@ def lowest(scores: Array, chance: Array, allowed: Any = True) -> Array:
     if len(scores) > SMALL:
         return _lowest_of_many(scores.astype(jnp.float32), chance, allowed)
     scores = materialize_always(jnp.where(allowed, scores.astype(jnp.float32), jnp.inf))
-    return _find_flag((scores <= scores.min()) & allowed, partial(_share, chance), _pack)
+    return _find_flag((scores <= scores.min()) & allowed, partial(_uniform_below, chance), _pack)
 
 
 def any_flagged(flags: Array, chance: Array) -> Array:
     """The index of one of the set flags, each being equally likely."""
-    return _find_flag(flags, partial(_share, chance), _pack_in_rows)
+    return _find_flag(flags, partial(_uniform_below, chance), _pack_in_rows)
 
 
 def nth_flagged(flags: Array, rank: Array) -> Array:
@@ -47,7 +47,7 @@ def nth_flagged(flags: Array, rank: Array) -> Array:
 
 def pick_item(counts: Array, chance: Array) -> tuple[Array, Array]:
     """One of `counts.sum()` items, each being equally likely: its group, and its rank in the group."""
-    return _locate(counts, partial(_share, chance))[:2]
+    return _locate(counts, partial(_uniform_below, chance))[:2]
 
 
 def sample(weights: Array, chance: Array) -> Array:
@@ -73,13 +73,13 @@ def in_columns(weights: Array) -> Array:
     return fold(weights, _CHAIN, 0, most_columns=_CHAIN if len(weights) <= _CHAIN**2 else None)
 
 
-def _share(chance: Array, count: Array) -> Array:
+def _uniform_below(chance: Array, count: Array) -> Array:
     """A uniform integer below `count`."""
     count = count.astype(jnp.int32)
     return jnp.minimum((chance * count.astype(jnp.float32)).astype(jnp.int32), count - 1)
 
 
-def fold(vector: Array, most_rows: int, padding: Any, most_columns: int | None = None) -> Array:
+def fold(vector: Array, most_rows: int, padding: float, most_columns: int | None = None) -> Array:
     """`vector` as a matrix of at most `most_rows` rows, without padding if some such matrix is nearly as tall."""
     size = len(vector)
     fewest = -(-size // most_rows)
@@ -88,21 +88,22 @@ def fold(vector: Array, most_rows: int, padding: Any, most_columns: int | None =
     return jnp.pad(vector, (0, -size % columns), constant_values=padding).reshape(-1, columns)
 
 
-def _find_flag(flags: Array, aim: Callable[[Array], Array], pack: Callable[[Array], Array]) -> Array:
-    """The index of flag number `aim(how many are set)`."""
+def _find_flag(flags: Array, target_of: Callable[[Array], Array], pack: Callable[[Array], Array]) -> Array:
+    """The index of flag number `target_of(how many are set)`."""
     if len(flags) <= _WORD:
         word = _pack(flags)
-        return _nth_bit(word, aim(lax.population_count(word)), len(flags))
+        return _nth_bit(word, target_of(lax.population_count(word)), len(flags))
     flags = fold(flags, _WORD, False)
-    return _find_bit(pack(flags), len(flags), aim)
+    return _find_bit(pack(flags), len(flags), target_of)
 
 
-def _find_bit(words: Array, rows: int, aim: Callable[[Array], Array]) -> Array:
-    column, rank, _ = materialize(_locate(lax.population_count(words).astype(jnp.int32), aim))
+def _find_bit(words: Array, rows: int, target_of: Callable[[Array], Array]) -> Array:
+    """`_find_flag` for flags that are packed into a word for each column."""
+    column, rank, _ = materialize(_locate(lax.population_count(words).astype(jnp.int32), target_of))
     return _nth_bit(take(words, column), rank, rows) * len(words) + column
 
 
-def _rows(vector: Array, most_rows: int, padding: Any) -> list[Array]:
+def _rows(vector: Array, most_rows: int, padding: float) -> list[Array]:
     """`fold` for a long vector, as slices of it: a CPU does not vectorise work along an axis that it has to pad."""
     size = len(vector)
     columns = -(-size // (most_rows * _WORD)) * _WORD
@@ -110,16 +111,14 @@ def _rows(vector: Array, most_rows: int, padding: Any) -> list[Array]:
     return [*whole, materialize(jnp.pad(last, (0, columns - len(last)), constant_values=padding))]
 
 
-def _lowest_of_many(scores: Array, chance: Array, allowed: Any) -> Array:
+def _lowest_of_many(scores: Array, chance: Array, allowed: ArrayLike) -> Array:
     scores = materialize_always(jnp.where(allowed, jnp.minimum(scores, jnp.finfo(jnp.float32).max), jnp.inf))
     rows = _rows(scores, _WORD, jnp.inf)
-    least = materialize(
-        reduce(lambda a, b: jnp.where(a < b, a, b), rows)
-    ).min()  # `minimum` minds NaN, at twice the cost
-    words = materialize(
-        reduce(jnp.add, (jnp.where(row <= least, jnp.uint32(1 << bit), 0) for bit, row in enumerate(rows)))
-    )
-    return jnp.minimum(_find_bit(words, len(rows), partial(_share, chance)), len(scores) - 1)
+    # `jnp.minimum` would propagate NaN, which doubles the cost.
+    least = materialize(reduce(lambda a, b: jnp.where(a < b, a, b), rows)).min()
+    tie_bits = (jnp.where(row <= least, jnp.uint32(1 << bit), 0) for bit, row in enumerate(rows))
+    words = materialize(reduce(jnp.add, tie_bits))
+    return jnp.minimum(_find_bit(words, len(rows), partial(_uniform_below, chance)), len(scores) - 1)
 
 
 def _pack(flags: Array) -> Array:
@@ -129,13 +128,12 @@ def _pack(flags: Array) -> Array:
 
 
 def _pack_in_rows(flags: Array) -> Array:
-    """`_pack` where a large state keeps the runs on the first axis, and a few columns cannot fill a vector."""
+    """`_pack` in two sums over long rows, which vectorises when the runs are on the first axis and columns are few."""
     rows, columns = flags.shape
     bits = materialize(jnp.where(flags.ravel(), np.uint32(1) << np.arange(flags.size, dtype=np.uint32) // columns, 0))
     parts = max(count for count in range(1, 9) if rows % count == 0)
-    return materialize(
-        materialize(bits.reshape(parts, -1).sum(0, dtype=jnp.uint32)).reshape(-1, columns).sum(0, dtype=jnp.uint32)
-    )
+    partial_words = materialize(bits.reshape(parts, -1).sum(0, dtype=jnp.uint32))
+    return materialize(partial_words.reshape(-1, columns).sum(0, dtype=jnp.uint32))
 
 
 def _nth_bit(word: Array, rank: Array, length: int) -> Array:
@@ -145,35 +143,44 @@ def _nth_bit(word: Array, rank: Array, length: int) -> Array:
         if span < length:
             lower_half = (word >> place.astype(jnp.uint32)) & ((1 << span) - 1)
             skipped = lax.population_count(lower_half).astype(jnp.int32)
-            place, rank = (
-                jnp.where(rank >= skipped, place + span, place),
-                jnp.where(rank >= skipped, rank - skipped, rank),
-            )
+            place = jnp.where(rank >= skipped, place + span, place)
+            rank = jnp.where(rank >= skipped, rank - skipped, rank)
     return place
 
 
-def _locate(weights: Array, aim: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
-    """Lay the weights end to end, and find the point `aim(total)`: whose it is, how far in it lies, and the total."""
+def _locate(weights: Array, target_of: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
+    """Lay the weights end to end, and find the point `target_of(total)`.
+
+    Returns:
+        The index of the weight that holds the point, the point's offset within that weight, and the total.
+    """
     if len(weights) > _CHAIN:
-        if len(weights) > SMALL:
-            rows = _rows(weights, _CHAIN, 0)
-            totals, height = materialize(reduce(jnp.add, rows)), len(rows)
-        else:
-            folded = in_columns(weights)
-            totals = folded.sum(0, dtype=weights.dtype)
-        column, rest, total = _locate(totals, aim)
-        if weights.dtype == jnp.float32:  # a rest rounded to 0 would fall on the first row, however light that is
-            rest = jnp.maximum(rest, (aim(total) - rest) * 2.0**-25)
-        if len(weights) > SMALL:
-            within = weights.at[column + len(totals) * arms(height)].get(mode="fill", fill_value=0)
-        else:
-            within = take(folded, column, axis=1)
-        row, offset, _ = _locate(within, lambda _: rest)
-        return row * len(totals) + column, offset, total
+        return _locate_by_column(weights, target_of)
     total = weights.sum(dtype=weights.dtype)
-    target = aim(total)
+    target = target_of(total)
     index, start = jnp.int32(0), jnp.zeros_like(target)
     for place, weight in enumerate(weights):
         end = start + weight
-        index, start = jnp.where((start <= target) & (end > start), place, index), end
+        index = jnp.where((start <= target) & (end > start), place, index)
+        start = end
     return index, target - jnp.where(arms(len(weights)) < index, weights, 0).sum(dtype=weights.dtype), total
+
+
+def _locate_by_column(weights: Array, target_of: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
+    """`_locate` for a long vector: fold it into a matrix, and find the column and then the row."""
+    sliced = len(weights) > SMALL
+    if sliced:
+        rows = _rows(weights, _CHAIN, 0)
+        totals = materialize(reduce(jnp.add, rows))
+    else:
+        folded = in_columns(weights)
+        totals = folded.sum(0, dtype=weights.dtype)
+    column, rest, total = _locate(totals, target_of)
+    if weights.dtype == jnp.float32:  # a rest rounded to 0 would fall on the first row, however light that is
+        rest = jnp.maximum(rest, (target_of(total) - rest) * 2.0**-25)
+    if sliced:
+        within = weights.at[column + len(totals) * arms(len(rows))].get(mode="fill", fill_value=0)
+    else:
+        within = take(folded, column, axis=1)
+    row, offset, _ = _locate(within, lambda _: rest)
+    return row * len(totals) + column, offset, total

@@ -1,6 +1,6 @@
 """Cumulative loss estimates, by which the adversarial learners rank arms that may sleep."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,14 @@ from jax import Array, lax
 from sleepjax.compiler.primitives import SMALL, materialize
 from sleepjax.errors import InputError
 from sleepjax.learners.rules.choosing import sample
-from sleepjax.learners.rules.weights import distribution, importance_weighted, seen_chances
+from sleepjax.learners.rules.weights import Graph, distribution, importance_weighted, seen_chances
 from sleepjax.protocol.arrays import one_hot_row
 from sleepjax.protocol.learner import MAX_PAIRED_ARMS, Feedback, Obs, Problem
 from sleepjax.protocol.randomness import uniform
 from sleepjax.protocol.sums import Sum
+
+GRAPH_CAUTION = 3.0  # the `caution` of Exp3.G and OTCG, whose practical learning rates are several times Exp3's
+_DEPARTURE = 5.0  # an arm that has slept for this many windows is taken to have left
 
 
 class HeadToHead(NamedTuple):
@@ -32,7 +35,7 @@ class HeadToHead(NamedTuple):
     [[0.0, 0.5, 0.0], [0.0, 0.0, 0.0]]
     """
 
-    leads: Sum  # entry (i, j) sums j's loss less i's
+    leads: Sum  # (K, K): entry (i, j) sums j's loss minus i's
     rounds: Array  # in which someone was awake
     slept: Array  # whether someone else slept in any of them
 
@@ -40,7 +43,7 @@ class HeadToHead(NamedTuple):
     def start(size: int) -> "HeadToHead":
         return HeadToHead(Sum.zeros((size, size)), jnp.int32(0), jnp.bool_(False))
 
-    def add(self, terms: Array, chances: Any, awake: Array, caution: float = 1) -> "HeadToHead":
+    def add(self, terms: Array, chances: Array | float, awake: Array, caution: float = 1) -> "HeadToHead":
         """Count a round, from an estimate of each awake arm's loss and its chance of being seen."""
         rounds = self.rounds + awake.any().astype(jnp.int32)
         boost = jnp.maximum(jnp.sqrt(len(awake) * rounds.astype(jnp.float32)) / caution, 1)
@@ -50,7 +53,7 @@ class HeadToHead(NamedTuple):
         return HeadToHead(leads, rounds, self.slept | (awake.any() & ~awake.all()))
 
     def limited(self, limit: Array) -> "HeadToHead":
-        """With no lead above `limit`, for a learner that follows a change of leader."""
+        """Clip every lead to `limit`, so that a learner can follow a change of leader."""
         return self._replace(leads=self.leads.clipped(-limit, limit))
 
     def lags(self, awake: Array, totals: Array) -> Array:
@@ -58,41 +61,42 @@ class HeadToHead(NamedTuple):
         return materialize(jnp.where(self.slept, jnp.where(awake[:, None], self.leads.value, 0).max(0), totals))
 
 
-GRAPH_CAUTION = 3.0  # of Exp3.G and OTCG, whose practical learning rates are several times Exp3's
-_DEPARTURE = 5.0  # an arm that has slept for this many windows is taken to have left
-
-
 class Attendance(NamedTuple):
-    """How much each round has counted for each arm."""
+    """The weights of the rounds in each arm's mean. See `Estimates` for the rule."""
 
     rounds: Array  # in which someone was awake
     sleepy: Array  # those of them in which someone else slept
-    usual: Array  # the chance of seeing the arm, averaged over a window of sqrt(1 + sleepy) rounds
-    weights: Sum
-    sightings: Sum  # the sum of those chances
-    absence: Array  # for how many windows it has been asleep
+    usual: Array  # (K,): the chance of seeing the arm, averaged over a window of sqrt(1 + sleepy) rounds
+    weights: Sum  # (K,): the sum of the rounds' weights
+    sightings: Sum  # (K,): the sum of the chances of seeing the arm
+    absence: Array  # (K,): for how many windows it has been asleep
 
     @staticmethod
     def start(size: int) -> "Attendance":
         zero, zeros = jnp.int32(0), jnp.zeros(size, jnp.float32)
         return Attendance(zero, zero, zeros, Sum.zeros(size), Sum.zeros(size), zeros)
 
-    def weigh(self, chances: Any, awake: Array) -> tuple["Attendance", Array, Array]:
+    def weigh(self, chances: Array | float, awake: Array) -> tuple["Attendance", Array, Array]:
         """Count a round. Also gives each arm's weight for it, and the factor by which its earlier weights shrink."""
         anyone = awake.any()
-        rounds, sleepy = self.rounds + anyone.astype(jnp.int32), self.sleepy + (anyone & ~awake.all()).astype(jnp.int32)
+        rounds = self.rounds + anyone.astype(jnp.int32)
+        sleepy = self.sleepy + (anyone & ~awake.all()).astype(jnp.int32)
         rate = jnp.where(anyone, jnp.where(sleepy > 0, lax.rsqrt(1 + sleepy.astype(jnp.float32)), 1), 0)
-        # With a least chance, the rounds of an arm that is no longer played still count, which brings it back.
+        # The floor of 1 / t lets rounds count for an arm that is no longer played, so that it can come back.
         chances = jnp.where(awake, jnp.maximum(chances, 1 / (1 + rounds.astype(jnp.float32))), 0)
         usual = (1 - rate) * self.usual + rate * chances
         weight = chances / jnp.where(awake, usual, 1)
+
+        # When an arm departs, all past weights shrink, so that the arms behind it are soon judged by new losses.
         absence = jnp.where(awake, 0, self.absence + rate)
         departure = ((self.absence < _DEPARTURE) & (absence >= _DEPARTURE)).any()
         kept = jnp.where(departure, self.sightings.value / jnp.maximum(self.weights.value, 1), 1)
         window = jnp.sqrt(rounds.astype(jnp.float32))
         faded = jnp.where(absence >= _DEPARTURE, window / jnp.maximum(kept * self.weights.value, window), 1)
         kept *= faded
-        weights, sightings = self.weights.scaled(kept).add(weight), self.sightings.scaled(faded).add(chances)
+
+        weights = self.weights.scaled(kept).add(weight)
+        sightings = self.sightings.scaled(faded).add(chances)
         return Attendance(rounds, sleepy, usual, weights, sightings, absence), weight, kept
 
 
@@ -124,7 +128,7 @@ class Estimates(NamedTuple):
     is sleepjax's own, and has no proven regret bound once arms sleep.
     """
 
-    sums: Sum
+    sums: Sum  # (K,)
     attendance: Attendance | None  # None if no arm ever sleeps
     pairs: HeadToHead | None = None  # None also for many arms that wake steadily
 
@@ -163,7 +167,7 @@ class Estimates(NamedTuple):
         return self.value if self.pairs is None else self.pairs.lags(awake, self.sums.value)
 
     def add(
-        self, terms: Array, chances: Any, awake: Array, caution: float = 1, unbiased: Array | None = None
+        self, terms: Array, chances: Array | float, awake: Array, caution: float = 1, unbiased: Array | None = None
     ) -> "Estimates":
         """Count a round.
 
@@ -182,23 +186,23 @@ class Estimates(NamedTuple):
         pairs = self.pairs and self.pairs.add(terms if unbiased is None else unbiased, chances, awake, caution)
         return Estimates(self.sums.scaled(kept).add(weight * (terms - level)), attendance, pairs)
 
-    def _level(self, attendance: Attendance, terms: Array, chances: Any, awake: Array) -> Array:
+    def _level(self, attendance: Attendance, terms: Array, chances: Array | float, awake: Array) -> Array:
         """How far the round's terms lie above the awake arms' means, judged mostly by the arms that are best known."""
         means = importance_weighted(self.sums.value, attendance.weights.value)
         trust = jnp.where(awake, chances * attendance.sightings.value, 0)
         return importance_weighted((trust * (terms - means)).sum(), trust.sum())
 
     def limited(self, limit: Array) -> "Estimates":
-        """With no lead of one arm over another above `limit`, where the pairs are kept."""
+        """Clip the lead of each arm over another to `limit`, if the pairs are kept."""
         return self._replace(pairs=self.pairs and self.pairs.limited(limit))
 
-    def add_at(self, arm: Array, term: Array, chances: Any, awake: Array, caution: float = 1) -> "Estimates":
+    def add_at(self, arm: Array, term: Array, chances: Array | float, awake: Array, caution: float = 1) -> "Estimates":
         """`add`, where only `arm` has a term other than 0."""
         if self.attendance is None:
             return Estimates(self.sums.add_at(arm, term), None)
         return self.add(one_hot_row(awake, arm, term), chances, awake, caution)
 
-    def observe(self, last: Feedback, play: Array, graph: Any, eta: Array) -> "Estimates":
+    def observe(self, last: Feedback, play: Array, graph: Graph, eta: Array) -> "Estimates":
         """Count a round in which an arm was drawn from `play`: each loss seen, over its chance of being seen."""
         chances = seen_chances(play, graph)
         return self.add(importance_weighted(last.losses, chances), chances, last.awake, GRAPH_CAUTION)

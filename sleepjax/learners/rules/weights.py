@@ -1,32 +1,34 @@
 """Exponential weights: their learning rate, their distribution, and the importance-weighted losses that they sum."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from sleepjax.compiler.primitives import SMALL, materialize
 from sleepjax.errors import check_numbers
 from sleepjax.protocol.arrays import put, take
 from sleepjax.protocol.learner import Feedback, Problem
+from sleepjax.protocol.sparse import SparseGraph
+
+Graph = Array | SparseGraph  # (K, K): entry (i, j) is the probability that playing i reveals j
+
+_SMALLEST_CHANCE = 1e-25  # keeps an estimate, and the sum of 10^9 of them, finite
 
 
-def check_rate(eta: Any) -> None:
+def check_rate(eta: float | None) -> None:
     if eta is not None:
         check_numbers("eta", eta, low=0, high=float(jnp.finfo(jnp.float32).max), ndim=0)
 
 
-def horizon_rate(eta: Any, problem: Problem, second_moment: Any) -> Array:
+def horizon_rate(eta: float | None, problem: Problem, second_moment: Array | float) -> Array:
     """`eta` if given, and otherwise the rate that minimises the regret bound ln K / eta + eta T second_moment / 2."""
     tuned = (2 * math.log(problem.num_arms) / (problem.horizon * second_moment)) ** 0.5
     return jnp.asarray(tuned if eta is None else eta).astype(jnp.float32)
 
 
-_SMALLEST_CHANCE = 1e-25  # keeps an estimate, and the sum of 10^9 of them, finite
-
-
-def relative_weights(estimates: Array, eta: Any, awake: Any = True) -> Array:
+def relative_weights(estimates: Array, eta: ArrayLike, awake: ArrayLike = True) -> Array:
     """exp(-eta x estimates) on the awake arms, scaled so that the largest is 1. With nobody awake, all are 0.
 
     >>> relative_weights(jnp.array([1000.0, 1000.0, 0.0]), 1.0, jnp.array([True, True, False])).tolist()
@@ -36,14 +38,14 @@ def relative_weights(estimates: Array, eta: Any, awake: Any = True) -> Array:
     return materialize(jnp.where(awake, jnp.exp(eta * (least - estimates)), 0))
 
 
-def distribution(estimates: Array, eta: Any, awake: Any = True) -> Array:
+def distribution(estimates: Array, eta: ArrayLike, awake: ArrayLike = True) -> Array:
     """Chances in proportion to exp(-eta x estimates) on the awake arms. With nobody awake, all are 0."""
     weights = relative_weights(estimates, eta, awake)
     return weights * (1 / jnp.maximum(weights.sum(), 1))
 
 
-def mixed(play: Array, gamma: Any, explore: Any, awake: Array) -> Array:
-    """(1 - gamma) x `play` + gamma x `explore`, given that the arm is awake.
+def mixed(play: Array, gamma: Array | float, explore: Array | float, awake: Array) -> Array:
+    """(1 - gamma) x `play` + gamma x `explore`, conditioned on drawing an awake arm.
 
     >>> mixed(jnp.array([1.0, 0.0, 0.0]), 0.75, jnp.array([0.0, 1 / 3, 2 / 3]), jnp.arange(3) < 2).tolist()
     [0.5, 0.5, 0.0]
@@ -53,7 +55,7 @@ def mixed(play: Array, gamma: Any, explore: Any, awake: Array) -> Array:
 
 
 def awake_explorers(explore: Array, awake: Array) -> Array:
-    """`explore`, with the sleepers' shares spread evenly over the awake arms, which must now reveal what they did.
+    """`explore`, with the sleepers' shares spread evenly over the awake arms.
 
     >>> awake_explorers(jnp.array([0.5, 0.5, 0.0]), jnp.arange(3) > 0).tolist()
     [0.0, 0.75, 0.25]
@@ -62,11 +64,11 @@ def awake_explorers(explore: Array, awake: Array) -> Array:
     return jnp.where(awake, explore + spare, 0)
 
 
-def seen_chances(play: Array, graph: Any) -> Array:
+def seen_chances(play: Array, graph: Graph) -> Array:
     """The chance that each arm is seen, when an arm is drawn from `play`: play @ graph, in full precision."""
-    if not hasattr(graph, "dtype"):  # held in a form of its own, such as a `SparseGraph`
+    if not hasattr(graph, "dtype"):  # not an array, so it has a product of its own
         return play @ graph
-    graph = graph.astype(jnp.float32)
+    graph = jnp.asarray(graph, jnp.float32)
     if graph.size <= SMALL:
         return materialize((play[:, None] * graph).sum(0))
     return jnp.matmul(play, graph, precision=lax.Precision.HIGHEST)
@@ -83,7 +85,7 @@ def no_misses(problem: Problem) -> Array | None:
 
 
 def make_up(misses: Array, due: Array, shown: Array, t: Array) -> tuple[Array, Array, Array]:
-    """Count round `t`, in which a loss was `due`, and was either `shown` or missed.
+    """Correct for failing self-loops in round `t`. Where a loss was `due`, it was either `shown` or missed.
 
     A loss that is shown stands also for those missed before it. Their number and itself have a mean of 1 over the
     chance of being shown, so the estimate is unbiased although that chance is unknown. After sqrt(t) misses in a row,

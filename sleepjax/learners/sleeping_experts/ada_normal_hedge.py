@@ -14,8 +14,8 @@ from sleepjax.protocol.sums import Sum
 class NormalWeights(NamedTuple):
     """An expert's weight is Phi(R + 1, C + 1) - Phi(R - 1, C + 1)."""
 
-    regret: Sum  # R, the sum of its regrets
-    sizes: Sum  # C, the sum of their absolute values
+    regret: Sum  # (K,): R, the sum of its regrets
+    sizes: Sum  # (K,): C, the sum of their absolute values
 
     def add(self, regrets: Array) -> "NormalWeights":
         return NormalWeights(self.regret.add(regrets), self.sizes.add(jnp.abs(regrets)))

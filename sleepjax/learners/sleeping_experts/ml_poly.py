@@ -14,8 +14,8 @@ from sleepjax.protocol.sums import Sum
 class PolynomialWeights(NamedTuple):
     """An expert's weight is max(R, 0) / (B + V)."""
 
-    regret: Sum  # R, the sum of its regrets
-    squares: Sum  # V, the sum of their squares
+    regret: Sum  # (K,): R, the sum of its regrets
+    squares: Sum  # (K,): V, the sum of their squares
     largest: Array  # B, the largest square of any expert's regret, or its starting value if that is more
 
     def add(self, regrets: Array) -> "PolynomialWeights":

@@ -27,9 +27,8 @@ def round_regrets(probabilities: Array, losses: Array, awake: Array) -> Array:
     >>> round_regrets(jnp.array([0.5, 0.5, 0]), jnp.array([1.0, 0, 0]), jnp.array([True, True, False])).tolist()
     [-0.5, 0.5, 0.0]
     """
-    excess = materialize(
-        jnp.where(awake, losses - jnp.where(awake, losses, jnp.inf).min(), 0)
-    )  # a level would cost digits
+    # Subtracting the least loss first keeps a high common level from costing digits.
+    excess = materialize(jnp.where(awake, losses - jnp.where(awake, losses, jnp.inf).min(), 0))
     return materialize(jnp.where(awake, (probabilities * excess).sum() - excess, 0))
 
 
@@ -43,7 +42,7 @@ def among_awake(weights: Array, awake: Array, fallback: Array) -> Array:
 class State(NamedTuple):
     rule: Rule
     totals: Estimates | None  # None if no expert ever sleeps
-    probabilities: Array  # from which the latest action was drawn
+    probabilities: Array  # (K,): from which the latest action was drawn
 
 
 class RegretWeighted(Learner):

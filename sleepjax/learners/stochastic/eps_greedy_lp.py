@@ -1,6 +1,6 @@
 """eps-greedy-LP: explore where a linear programme says that plays reveal most."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -8,7 +8,7 @@ from jax import Array
 from sleepjax.errors import InputError, check_numbers
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.tally import Tally, leader, leader_chances
-from sleepjax.learners.rules.weights import importance_weighted, seen_chances
+from sleepjax.learners.rules.weights import Graph, importance_weighted, seen_chances
 from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
@@ -16,9 +16,9 @@ from sleepjax.protocol.randomness import uniform
 
 class State(NamedTuple):
     tally: Tally
-    cover: Array
-    graph: Any  # None if no arm sleeps
-    candidates: Array | None  # who was awake at the last draw; None if no arm sleeps
+    cover: Array  # (K,): z
+    graph: Graph | None  # None if no arm sleeps
+    candidates: Array | None  # (K,): who was awake at the last draw; None if no arm sleeps
     drawn_in: Array  # the round of that draw
 
 
@@ -36,7 +36,8 @@ class EpsGreedyLP(Learner):
 
     Args:
         c: how much to explore.
-        d: a lower bound on the gap between the best mean and the next.
+        d: a lower bound on the gap between the best mean and the next, as a share of the losses' range. The plays
+            do not depend on the losses' unit or level.
 
     Reference: Buccapatnam, Liu, Eryilmaz and Shroff 2018, where no arm sleeps. The defaults are their experiments'.
     """
@@ -74,7 +75,7 @@ class EpsGreedyLP(Learner):
         return {"estimates": state.tally.mean, "probabilities": play}
 
 
-def _awake_cover(cover: Array, graph: Any, awake: Array) -> Array:
+def _awake_cover(cover: Array, graph: Graph | None, awake: Array) -> Array:
     """`cover` on the awake arms, topped up so that each awake arm with a self-loop is still shown once."""
     if graph is None:
         return cover

@@ -1,6 +1,6 @@
 """Thompson sampling with Gaussian posteriors."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -24,6 +24,10 @@ class Noise(NamedTuple):
     variance: Array
     freedom: Array  # the degrees of freedom behind it
 
+    @staticmethod
+    def start() -> "Noise":
+        return Noise(jnp.float32(_LARGEST), jnp.float32(-_LARGEST), jnp.float32(0), jnp.float32(0))
+
     @property
     def width(self) -> Array:
         return jnp.maximum(self.high - self.low, 1 / _LARGEST)
@@ -31,7 +35,8 @@ class Noise(NamedTuple):
     def add(self, before: Tally, last: Feedback) -> "Noise":
         low = jnp.minimum(self.low, jnp.where(last.seen, last.losses, _LARGEST).min())
         high = jnp.maximum(self.high, jnp.where(last.seen, last.losses, -_LARGEST).max())
-        width, n = self._replace(low=low, high=high).width, before.count.astype(jnp.float32)
+        width = self._replace(low=low, high=high).width
+        n = before.count.astype(jnp.float32)
         repeated = last.seen & (n > 0)
         errors = jnp.clip((last.losses - before.mean) / width, -1, 1)
         squares = jnp.where(repeated, errors**2 * n / (n + 1), 0).sum()
@@ -72,13 +77,18 @@ class GaussianThompson(Learner):
 
     def init(self, problem: Problem) -> State | Tally:
         tally = Tally.start(problem.num_arms, problem.binary)
-        return tally if self.sd is not None else State(tally, Noise(*map(jnp.float32, (_LARGEST, -_LARGEST, 0, 0))))
+        return State(tally, Noise.start()) if self.sd is None else tally
 
     def step(self, state: State | Tally, obs: Obs) -> tuple[State | Tally, Array]:
         tally = _tally(state).observe(obs.last)
         n = tally.count.astype(jnp.float32)
-        state = State(tally, state.noise.add(state.tally, obs.last)) if isinstance(state, State) else tally
-        sd: Any = state.noise.sd(n, obs.t) if isinstance(state, State) else self.sd
+        sd: Array | float
+        if isinstance(state, State):
+            state = State(tally, state.noise.add(state.tally, obs.last))
+            sd = state.noise.sd(n, obs.t)
+        else:
+            assert self.sd is not None
+            state, sd = tally, self.sd
         errors = normal(obs.key, arms(len(obs.awake)), stream=1) * lax.rsqrt(n)
         draws = jnp.where(tally.count > 0, tally.mean + sd * errors, -jnp.inf)
         return state, lowest(draws, uniform(obs.key), obs.awake)

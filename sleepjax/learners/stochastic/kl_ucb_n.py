@@ -16,8 +16,10 @@ from sleepjax.protocol.randomness import uniform
 
 
 class State(NamedTuple):
+    """Each array is (K,), or with `per_region`, (regions, K)."""
+
     tally: Tally
-    missed: Array  # the rounds in which an arm was awake and not seen
+    missed: Array  # N - n: the rounds in which an arm was awake and not seen
 
     def bounds(self) -> Array:
         count = jnp.maximum(self.tally.count, 1).astype(jnp.float32)

@@ -1,12 +1,13 @@
 """UCB-MaxN: observe the optimistic arm through its best neighbour."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from sleepjax.learners.rules.optimism import UCBFamily
 from sleepjax.learners.rules.tally import Tally, leader
+from sleepjax.learners.rules.weights import Graph
 from sleepjax.protocol.arrays import take
 from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
@@ -15,7 +16,7 @@ from sleepjax.protocol.randomness import uniform
 
 class State(NamedTuple):
     tally: Tally
-    entering: Any  # the graph, transposed
+    entering: Graph  # the graph transposed, so that a row holds the chances that each arm reveals that one
 
 
 @pytree

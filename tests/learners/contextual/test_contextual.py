@@ -11,8 +11,8 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 import sleepjax as sj
-from sleepjax.learners.contextual.decision import best_distribution
 from sleepjax.learners.contextual.regression import Regression
+from sleepjax.learners.contextual.square_cb_g import best_distribution
 from sleepjax.protocol.randomness import normal
 from tests.replay import watch
 

@@ -83,7 +83,7 @@ def late_step(counts, totals):
 
 def test_means_that_round_to_1_leave_the_state_finite():
     state, _ = late_step(*np.full((2, 3), 10**8, np.int32))
-    assert np.isfinite(state.usual.stake).all()
+    assert np.isfinite(state.averages.w).all()
 
 
 @pytest.mark.parametrize(
