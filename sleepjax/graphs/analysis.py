@@ -1,10 +1,9 @@
 """The table of graph parameters that a learner is given. Work is counted, never timed, so it is reproducible."""
 
 import functools
-import hashlib
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sleepjax.graphs.matrices import (
     Adjacency,
@@ -18,18 +17,17 @@ from sleepjax.graphs.matrices import (
 )
 from sleepjax.graphs.parameters import ArmThresholds, at_least, distinct_probabilities
 from sleepjax.graphs.search import MAX_ENTRIES, Deadline, heaviest_independent_set, lightest_cover
+from sleepjax.hashing import hash_of
 from sleepjax.protocol.learner import THRESHOLDS, Analysis
 
 SIMPLEX_STEPS = 2_000
 BALANCING_STEPS = 100
 BALANCING_WORK = 4 * 10**8  # edges x steps
 EVEN_ARMS = 100
-LARGE_ARMS = (
-    5_000  # above it there is no linear programme, and only the thresholds at which the class changes are tried
-)
+LARGE_ARMS = 5_000  # above it there is no linear programme, and only thresholds at which the class changes are tried
 
 
-def analyse(matrix: Any) -> Analysis:
+def analyse(matrix: Adjacency | ArrayLike) -> Analysis:
     """The parameters of a K x K matrix of edge probabilities, as read-only arrays. Results are cached by content.
 
     Of more than 16 distinct probabilities it takes the least, the largest that leaves the graph strongly observable,
@@ -40,20 +38,21 @@ def analyse(matrix: Any) -> Analysis:
     3.0
     """
     matrix = check_matrix("The graph", matrix)
-    slot = _cache_slot(matrix.shape[0], *(hashlib.sha256(array.data).digest() for array in arrays_of(matrix)))
+    slot = _cache_slot(matrix.shape[0], *map(hash_of, arrays_of(matrix)))
     if not slot:
         slot.append(_analyse(matrix))
     return slot[0]
 
 
 @functools.lru_cache(maxsize=8192)
-def _cache_slot(size: int, *digests: bytes) -> list[Analysis]:
-    """Where a matrix's analysis is kept. Keyed by digest, so that the cache holds no matrix."""
+def _cache_slot(size: int, *hashes: str) -> list[Analysis]:
+    """Where a matrix's analysis is kept. Keyed by hash, so that the cache holds no matrix."""
     return []
 
 
 def _analyse(matrix: Adjacency) -> Analysis:
-    limits, size = ArmThresholds(matrix), matrix.shape[0]
+    size = matrix.shape[0]
+    limits = ArmThresholds(matrix)
     thresholds = choose_thresholds(distinct_probabilities(matrix), limits, THRESHOLDS if size <= LARGE_ARMS else 3)
     independence = np.zeros(len(thresholds), np.float32)
     dominating = np.zeros((len(thresholds), size), bool)
@@ -87,7 +86,8 @@ def choose_thresholds(candidates: np.ndarray, limits: ArmThresholds, most: int) 
     logs = np.log(candidates, dtype=float)
     distance = functools.reduce(np.minimum, (np.abs(logs - logs[index]) for index in chosen))
     while len(chosen) < most:
-        chosen.add(farthest := int(distance.argmax()))
+        farthest = int(distance.argmax())
+        chosen.add(farthest)
         distance = np.minimum(distance, np.abs(logs - logs[farthest]))
     return candidates[sorted(chosen)]
 
@@ -98,12 +98,14 @@ def fractional_cover(matrix: Adjacency) -> np.ndarray:
     Up to `EVEN_ARMS` arms it is the most even of several such z, so the numbering of the arms does not matter.
     Where the linear programme is too large, the plays still suffice but their total may not be the least.
     """
-    size, chances = matrix.shape[0], matrix[:, max_probability(matrix, 0) > 0]
+    size = matrix.shape[0]
+    chances = matrix[:, max_probability(matrix, 0) > 0]
     if not chances.shape[1]:
         return np.zeros(size, np.float32)
     plays = _cover_by_simplex(chances) if count_edges(chances) <= MAX_ENTRIES and size <= LARGE_ARMS else None
     if plays is None:
-        plays = _cover_by_reweighting(chances := chances.astype(np.float32, copy=False))
+        chances = chances.astype(np.float32, copy=False)
+        plays = _cover_by_reweighting(chances)
     elif size <= EVEN_ARMS:
         plays = _most_even_cover(plays, dense(chances))
     seen = plays @ chances if is_sparse(chances) else np.einsum("i,ij->j", plays, chances)  # no copy in float64
@@ -113,9 +115,8 @@ def fractional_cover(matrix: Adjacency) -> np.ndarray:
 def _cover_by_simplex(chances: Adjacency) -> np.ndarray | None:
     from scipy import optimize, sparse
 
-    best = max_probability(chances, 0).astype(
-        float
-    )  # each constraint is scaled by it, as HiGHS drops tiny coefficients
+    # Each constraint is scaled by its largest coefficient, since HiGHS drops tiny ones.
+    best = max_probability(chances, 0).astype(float)
     if not is_sparse(chances) and len(chances) <= 200:  # dense input is quicker to hand over
         table = chances.T / -best[:, None]
     else:
@@ -129,7 +130,9 @@ def _most_even_cover(plays: np.ndarray, chances: np.ndarray) -> np.ndarray:
     """The sufficient plays of least norm that total no more than `plays`: a least-distance programme, by its dual."""
     from scipy import optimize
 
-    size, total, best = len(plays), plays.sum(), chances.max(axis=0).astype(float)
+    size = len(plays)
+    total = plays.sum()
+    best = chances.max(axis=0).astype(float)
     limits = np.concatenate([1 / (best * total), np.zeros(size), [-1 - 1e-6]])
     system = np.vstack([np.column_stack([chances / best, np.eye(size), -np.ones(size)]), limits])
     aim = np.eye(size + 1)[-1]

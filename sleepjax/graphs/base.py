@@ -4,10 +4,11 @@ import dataclasses
 import itertools
 import os
 import re
-from collections.abc import Iterable, Sequence, Sized
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence, Sized
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sleepjax.errors import InputError, check_count
 from sleepjax.graphs.matrices import (
@@ -22,6 +23,12 @@ from sleepjax.graphs.matrices import (
     with_missing_loops,
 )
 from sleepjax.protocol.axes import Settings, find_axes
+
+if TYPE_CHECKING:
+    import networkx as nx
+    import pandas as pd
+
+GraphLike: TypeAlias = Union["Family", Adjacency, ArrayLike, "pd.DataFrame", "nx.Graph", None]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,7 +51,7 @@ class Family(Settings):
     num_arms: int | None = dataclasses.field(default=None, kw_only=True)
 
     @property
-    def names(self) -> Sequence[Any] | None:
+    def names(self) -> Sequence[Hashable] | None:
         """The arms' names, if they have any."""
         return None
 
@@ -89,13 +96,13 @@ class Matrix(Family):
     """
 
     probabilities: Any
-    names: Sequence[Any] | None = None
+    names: Sequence[Hashable] | None = None
     random = False
 
     def check(self) -> None:
         super().check()
         if hasattr(self.probabilities, "iloc") and self.probabilities.ndim == 2:
-            self._read_labels(self.probabilities)
+            self._take_names_from(self.probabilities)
         object.__setattr__(self, "probabilities", check_matrix("The graph", self.probabilities))
         self._fix_size(self.probabilities.shape[0])
         if self.names is not None:
@@ -104,18 +111,20 @@ class Matrix(Family):
                 raise InputError(f"The graph has {self.num_arms} arms but {len(names)} names.")
             object.__setattr__(self, "names", names)
 
-    def _read_labels(self, frame: Any) -> None:
+    def _take_names_from(self, frame: "pd.DataFrame") -> None:
+        """Put a DataFrame's columns in the order of its rows, and name the arms by its labels unless they count."""
         rows, columns = ([str(label) for label in axis] for axis in frame.axes)
         numbers = [str(number) for number in range(len(rows))]
         if len(set(rows)) == len(rows) and sorted(rows) == sorted(columns):
-            order = numbers if sorted(rows) == sorted(numbers) else rows
-            frame = frame.set_axis(rows).set_axis(columns, axis=1).loc[order, order]
-            names = order
+            names = numbers if sorted(rows) == sorted(numbers) else rows
+            frame = frame.set_axis(rows).set_axis(columns, axis=1).loc[names, names]
         elif numbers in (rows, columns) or rows == columns or len(rows) != len(columns):
             names = columns if rows == numbers else rows
         else:
             raise InputError("The graph's rows and columns name different arms. Give both the same names.")
-        vars(self).update(probabilities=frame, names=names if self.names is None and names != numbers else self.names)
+        object.__setattr__(self, "probabilities", frame)
+        if self.names is None and names != numbers:
+            object.__setattr__(self, "names", names)
 
     def matrix(self, num_arms: int, rng: np.random.Generator) -> Adjacency:
         self.size(num_arms)
@@ -133,7 +142,7 @@ class Bandit(Family):
         return from_ranges(size, np.arange(size), 1)
 
 
-def from_networkx(graph: Any, *, self_loops: bool | None = None, probability: str | None = None) -> Matrix:
+def from_networkx(graph: "nx.Graph", *, self_loops: bool | None = None, probability: str | None = None) -> Matrix:
     """A NetworkX graph as a family, with its nodes in sorted order and their names kept.
 
     Args:
@@ -146,7 +155,7 @@ def from_networkx(graph: Any, *, self_loops: bool | None = None, probability: st
     return Matrix(edges.matrix(self_loops), edges.names)
 
 
-def as_family(graph: Any) -> Family:
+def as_family(graph: GraphLike) -> Family:
     """`graph` as a family: it may be None (bandit feedback), a matrix, a NetworkX graph or a family."""
     if isinstance(graph, Family):
         return graph
@@ -159,7 +168,7 @@ def as_family(graph: Any) -> Family:
     return from_networkx(graph) if hasattr(graph, "is_directed") else Matrix(graph)
 
 
-def to_matrix(graph: Any, *, num_arms: int | None = None, key: int = 0) -> Adjacency:
+def to_matrix(graph: GraphLike, *, num_arms: int | None = None, key: int = 0) -> Adjacency:
     """One checked matrix from anything that `as_family` takes. `key` seeds a random family.
 
     It is a NumPy matrix up to 20,000 arms, and a SciPy CSR array above that.
@@ -170,7 +179,7 @@ def to_matrix(graph: Any, *, num_arms: int | None = None, key: int = 0) -> Adjac
     return dense_if_allowed(named_matrix(graph, num_arms=num_arms, key=key).probabilities)
 
 
-def named_matrix(graph: Any, *, num_arms: int | None = None, key: int = 0) -> Matrix:
+def named_matrix(graph: GraphLike, *, num_arms: int | None = None, key: int = 0) -> Matrix:
     """As `to_matrix`, but keeping the arms' names, and a sparse graph sparse."""
     if axis := next(find_axes(graph), None):
         raise InputError(f"The graph is swept over {axis.name!r}, but one graph is needed here.")
@@ -178,14 +187,15 @@ def named_matrix(graph: Any, *, num_arms: int | None = None, key: int = 0) -> Ma
     size = family.num_arms if num_arms is None else num_arms
     if size is None:
         raise InputError(f"{type(family).__name__} has no size of its own: give num_arms=.")
-    size, rng = family.size(size), np.random.default_rng(check_count("key", key, low=0))
+    size = family.size(size)
+    rng = np.random.default_rng(check_count("key", key, low=0))
     return family if type(family) is Matrix else Matrix(family.matrix(size, rng), family.names, num_arms=size)
 
 
 # --- Edges between named nodes, on their way from NetworkX or a file to a `Matrix` ---
 
 
-def check_names(names: Iterable[Any]) -> tuple[Any, ...]:
+def check_names(names: Iterable[Hashable]) -> tuple[Hashable, ...]:
     """`names` as a tuple, if a graph can have that many arms."""
     if not isinstance(names, Iterable):
         raise InputError(f"The nodes must be listed, as in range(50), not given as {names!r:.60}.")
@@ -196,15 +206,16 @@ def check_names(names: Iterable[Any]) -> tuple[Any, ...]:
     return listed
 
 
-def node_names(labels: Sequence[Any], ids: Iterable[Any]) -> list[Any]:
+def node_names(labels: Sequence[Hashable], ids: Iterable[Hashable]) -> list[Hashable]:
     """A file's nodes go by their labels if each has one of its own, and else by their ids; as numbers if all can."""
     distinct = all(isinstance(label, str | int) for label in labels) and len(set(map(str, labels))) == len(labels)
     names = [str(name) for name in (labels if distinct else ids)]
-    return [int(name) for name in names] if all(re.fullmatch(r"0|[1-9][0-9]{0,17}", name) for name in names) else names
+    are_numbers = all(re.fullmatch(r"0|[1-9][0-9]{0,17}", name) for name in names)
+    return [int(name) if are_numbers else name for name in names]
 
 
-def _in_order(names: Iterable[Any]) -> list[Any]:
-    names = set(check_names(names))
+def _sorted_nodes(nodes: Iterable[Hashable]) -> list[Hashable]:
+    names: list = list(set(check_names(nodes)))
     try:
         return sorted(names)
     except TypeError:  # nodes of several types
@@ -213,33 +224,37 @@ def _in_order(names: Iterable[Any]) -> list[Any]:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class EdgeList:
-    """Edges as places in `names`.
+    """Edges between named nodes.
 
     Attributes:
-        chances: each edge's probability, or None if all are certain.
-        directed: for all edges, or for each. One that is not directed reveals both ways.
+        names: the K nodes.
+        sources, targets: (edges,) indices into `names`.
+        chances: (edges,) probabilities, or None if all are certain.
+        directed: a bool, or (edges,) of them. An edge that is not directed reveals both ways.
     """
 
-    names: Sequence[Any]
+    names: Sequence[Hashable]
     sources: np.ndarray
     targets: np.ndarray
     chances: np.ndarray | None
-    directed: Any
+    directed: bool | np.ndarray
 
     @staticmethod
-    def of_networkx(graph: Any, probability: str | None) -> "EdgeList":
+    def of_networkx(graph: "nx.Graph", probability: str | None) -> "EdgeList":
         """A graph's edges, with the probabilities in the attribute called `probability`."""
-        names = _in_order(graph)
+        names = _sorted_nodes(graph)
         arm = {name: index for index, name in enumerate(names)}
         ends = np.fromiter((arm[end] for edge in graph.edges() for end in edge), np.int32).reshape(-1, 2)
         chances = None
         if probability is not None:
-            chances = np.array([_chance(edge, probability) for edge in graph.edges(data=probability)], np.float32)
+            chances = np.array(
+                [_edge_probability(edge, probability) for edge in graph.edges(data=probability)], np.float32
+            )
         return EdgeList(names, ends[:, 0], ends[:, 1], chances, graph.is_directed())
 
-    def among(self, nodes: Iterable[Any]) -> "EdgeList":
+    def among(self, nodes: Iterable[Hashable]) -> "EdgeList":
         """The same edges in a graph of these nodes, which are put in sorted order."""
-        names = _in_order(nodes)
+        names = _sorted_nodes(nodes)
         arm = {name: index for index, name in enumerate(names)}
         if absent := [name for name in self.names if name not in arm]:
             raise InputError(f"it has the node {absent[0]!r}, which is not in nodes=.")
@@ -248,18 +263,22 @@ class EdgeList:
 
     def matrix(self, self_loops: bool | None) -> Adjacency:
         """The graph. A certain loop goes to each node that has none if `self_loops`, or that lists none if None."""
-        size, back = len(self.names), ~np.broadcast_to(self.directed, len(self.sources))
-        sources, targets = np.append(self.sources, self.targets[back]), np.append(self.targets, self.sources[back])
+        size = len(self.names)
+        back = ~np.broadcast_to(self.directed, len(self.sources))  # the edges that also go the other way
+        sources = np.append(self.sources, self.targets[back])
+        targets = np.append(self.targets, self.sources[back])
         if self.chances is None:
             matrix = from_edges(size, sources, targets)
         else:
-            matrix = from_edges(size, *self._distinct(sources, targets, np.append(self.chances, self.chances[back])))
+            matrix = from_edges(
+                size, *self._without_repeats(sources, targets, np.append(self.chances, self.chances[back]))
+            )
         if self_loops is None:
             listed = np.bincount(self.sources[self.sources == self.targets], minlength=size) > 0
             return with_loops(matrix, matrix.diagonal() + ~listed)
         return with_missing_loops(matrix) if self_loops else matrix
 
-    def _distinct(self, sources: np.ndarray, targets: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _without_repeats(self, sources: np.ndarray, targets: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, ...]:
         pairs = sources.astype(np.int64) * len(self.names) + targets
         _, first, edge = np.unique(pairs, return_index=True, return_inverse=True)
         if (clash := chances != chances[first][edge]).any():
@@ -268,7 +287,7 @@ class EdgeList:
         return sources[first], targets[first], chances[first]
 
 
-def _chance(edge: tuple[Any, Any, Any], attribute: str) -> float:
+def _edge_probability(edge: tuple[Hashable, Hashable, float | str | None], attribute: str) -> float:
     source, target, value = edge
     if value is None:
         raise InputError(f"the edge from {source!r} to {target!r} has no attribute {attribute!r}.")

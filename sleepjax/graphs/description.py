@@ -1,14 +1,14 @@
 """`describe`: what a feedback graph means for regret, in words and numbers."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sleepjax.errors import check_count
 from sleepjax.graphs import parameters
-from sleepjax.graphs.base import Matrix, named_matrix
+from sleepjax.graphs.base import GraphLike, Matrix, named_matrix
 from sleepjax.graphs.drawing import draw
 from sleepjax.graphs.matrices import count_edges, max_probability, min_probability
 from sleepjax.graphs.parameters import CLASS_NAMES, ArmThresholds, Observability, Threshold, best_threshold
@@ -30,7 +30,7 @@ class Description:
     graph: Matrix
     horizon: int
     observability: Observability
-    unseen: tuple[Any, ...]
+    unseen: tuple[Hashable, ...]
     independence: Parameter
     domination: Parameter
     clique_cover: Parameter
@@ -45,7 +45,8 @@ class Description:
 
     def __repr__(self) -> str:
         matrix = self.graph.probabilities
-        loops, stochastic = np.count_nonzero(matrix.diagonal()), matrix.dtype != bool
+        loops = np.count_nonzero(matrix.diagonal())
+        stochastic = matrix.dtype != bool
         rows = {"edges": f"{count_edges(matrix) - loops:,} from one arm to another, {loops:,} self-loops"}
         if stochastic:
             rows["edge probabilities"] = f"{min_probability(matrix, 0).min(initial=1):.4g} to {matrix.max():.4g}"
@@ -86,13 +87,18 @@ class Description:
         return f"{formula} {'=' if best.exact else '<='} {best.regret:,.0f}, {caveat}"
 
 
-def _listed(names: Sequence[Any], limit: int = 10) -> str:
+def _listed(names: Sequence[Hashable], limit: int = 10) -> str:
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(map(str, names[:limit])) + rest
 
 
 def describe(
-    graph: Any, horizon: int = 10_000, *, num_arms: int | None = None, key: int = 0, time_limit: float = TIME_LIMIT
+    graph: GraphLike,
+    horizon: int = 10_000,
+    *,
+    num_arms: int | None = None,
+    key: int = 0,
+    time_limit: float = TIME_LIMIT,
 ) -> Description:
     """A graph's class and parameters, the regret rate to expect at `horizon`, and the arms that can never be seen.
 
@@ -106,14 +112,16 @@ def describe(
     >>> describe([[1, 1, 0], [1, 1, 0], [1, 0, 0]]).unseen
     (2,)
     """
-    horizon, deadline = check_count("horizon", horizon), Deadline.after(time_limit)
+    horizon = check_count("horizon", horizon)
+    deadline = Deadline.after(time_limit)
     graph = named_matrix(graph, num_arms=num_arms, key=key)
     matrix = graph.probabilities
-    limits, names = ArmThresholds(matrix), graph.names or range(matrix.shape[0])
+    limits = ArmThresholds(matrix)
+    names = graph.names or range(matrix.shape[0])
     best = best_threshold(graph, horizon, time_limit=deadline.left * 0.8)
-    settled = {best.observability: best.parameter} if matrix.dtype == bool else {}  # a fixed graph has one threshold
-    alpha = settled.get("strong") or parameters.independence_number(graph, time_limit=deadline.left / 3)
-    delta = settled.get("weak") or parameters.weak_domination_number(graph, time_limit=deadline.left / 3)
+    known = {best.observability: best.parameter} if matrix.dtype == bool else {}  # a fixed graph has one threshold
+    alpha = known.get("strong") or parameters.independence_number(graph, time_limit=deadline.left / 3)
+    delta = known.get("weak") or parameters.weak_domination_number(graph, time_limit=deadline.left / 3)
     cliques = parameters.clique_cover(graph, time_limit=deadline.left / 2)
     if matrix.dtype == bool and limits.seen.all() and max_probability(matrix, 1).all():  # every weight is 1
         alpha_w, delta_w = Parameter(2 * alpha, alpha.exact, [alpha.members] * 2), delta

@@ -1,12 +1,12 @@
 """`draw`: a picture of a feedback graph."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sleepjax.errors import InputError
-from sleepjax.graphs.base import named_matrix
+from sleepjax.graphs.base import GraphLike, named_matrix
 from sleepjax.graphs.matrices import MAX_DENSE_ARMS, Adjacency, count_edges, dense
 from sleepjax.graphs.parameters import CLASS_NAMES, ArmThresholds
 
@@ -19,7 +19,7 @@ MAX_DRAWN = 200_000  # directed edges; past it, a random sample is drawn
 COLOURS = {"strongly observable": "#56B4E9", "weakly observable": "#F0E442", "never seen": "#D55E00"}
 
 
-def draw(graph: Any, ax: "Axes | None" = None, *, num_arms: int | None = None, key: int = 0) -> "Figure":
+def draw(graph: GraphLike, ax: "Axes | None" = None, *, num_arms: int | None = None, key: int = 0) -> "Figure":
     """Draw a graph, on `ax` if given, and return the figure.
 
     An arm's colour is its class and a dark rim is a self-loop. Likelier edges are darker. An arrow from i to j means
@@ -29,14 +29,15 @@ def draw(graph: Any, ax: "Axes | None" = None, *, num_arms: int | None = None, k
     import matplotlib.pyplot as plt
 
     graph = named_matrix(graph, num_arms=num_arms, key=key)
-    matrix, size = graph.probabilities, graph.probabilities.shape[0]
+    matrix = graph.probabilities
+    size = matrix.shape[0]
     if size > MAX_DENSE_ARMS:
         raise InputError(f"A drawing is limited to {MAX_DENSE_ARMS:,} arms, but the graph has {size:,}.")
     if ax is None:
         ax = plt.subplots(figsize=(5, 5) if size <= 20 else (8, 8), layout="constrained")[1]
     sources, targets, sampled = _edges(matrix)
     chances = dense(matrix[sources, targets]).astype(float)
-    points = positions(size, sources, targets, chances)
+    points = _positions(size, sources, targets, chances)
     area = 320.0 if size <= MAX_NAMED else max(3.0, 10_000 / size)
     both_ways = dense(matrix[targets, sources]) == chances
     arrows = ~both_ways & (size <= MAX_NAMED) & (np.count_nonzero(~both_ways) <= 1000)
@@ -58,7 +59,9 @@ def draw(graph: Any, ax: "Axes | None" = None, *, num_arms: int | None = None, k
 
 def _edges(matrix: Adjacency) -> tuple[np.ndarray, np.ndarray, bool]:
     """The two ends of the edges to draw, loops left out, and whether they are only a sample."""
-    count, rng, kept = count_edges(matrix) - np.count_nonzero(matrix.diagonal()), np.random.default_rng(0), []
+    count = count_edges(matrix) - np.count_nonzero(matrix.diagonal())
+    rng = np.random.default_rng(0)
+    kept = []
     for start in range(0, matrix.shape[0], 512):
         ends = np.transpose(matrix[start : start + 512].nonzero()) + np.array([start, 0])
         kept.append(ends[rng.random(len(ends)) * count < MAX_DRAWN])
@@ -86,10 +89,12 @@ def _draw_arms(ax: "Axes", points: np.ndarray, limits: ArmThresholds, loops: np.
     from matplotlib.lines import Line2D
 
     kinds = (limits.strong == 0).astype(int) + (limits.seen == 0)
-    fills, rims = np.array([*COLOURS.values()])[kinds], (loops * np.sqrt(area) / 11).tolist()
+    fills = np.array([*COLOURS.values()])[kinds]
+    rims = (loops * np.sqrt(area) / 11).tolist()
     ax.scatter(points[:, 0], points[:, 1], s=area, c=fills, edgecolors="k", linewidths=rims, zorder=3)
     keys = [(label, colour, 0.0) for kind, (label, colour) in enumerate(COLOURS.items()) if kind in kinds]
-    keys += [("self-loop", "white", 1.5)] if loops.any() else []
+    if loops.any():
+        keys.append(("self-loop", "white", 1.5))
     handles = [
         Line2D([], [], ls="", marker="o", ms=9, mfc=colour, mec="k", mew=rim, label=label)
         for label, colour, rim in keys
@@ -97,7 +102,7 @@ def _draw_arms(ax: "Axes", points: np.ndarray, limits: ArmThresholds, loops: np.
     ax.legend(handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False, fontsize=9)
 
 
-def _draw_names(ax: "Axes", points: np.ndarray, names: Sequence[Any]) -> None:
+def _draw_names(ax: "Axes", points: np.ndarray, names: Sequence[Hashable]) -> None:
     """Short names go inside their arms, and longer ones above them."""
     texts = [str(name) for name in names]
     inside = max(map(len, texts)) <= 3
@@ -120,10 +125,10 @@ def _draw_names(ax: "Axes", points: np.ndarray, names: Sequence[Any]) -> None:
 
 STRESS_LIMIT = 150  # arms; above it the layout is approximate, and linear in arms and edges
 PIVOTS = 30
-STEPS = 200
+RELAXING_STEPS = 200
 
 
-def positions(size: int, sources: np.ndarray, targets: np.ndarray, chances: np.ndarray) -> np.ndarray:
+def _positions(size: int, sources: np.ndarray, targets: np.ndarray, chances: np.ndarray) -> np.ndarray:
     """A point for each arm, with arms close together where an edge is likely. Always the same for one graph."""
     from scipy import sparse
     from scipy.sparse import csgraph
@@ -156,7 +161,7 @@ def _relax(points: np.ndarray, sources: np.ndarray, targets: np.ndarray, rng: np
     joined = sparse.csr_array((np.ones(len(sources)), (sources, targets)), shape=(size, size))
     joined = joined + joined.T + sparse.eye_array(size)
     degrees = joined.sum(axis=1)
-    for rate in np.linspace(1, 0.02, STEPS):
+    for rate in np.linspace(1, 0.02, RELAXING_STEPS):
         apart = points[:, None] - points[rng.integers(size, size=(size, 30))]
         push = (apart / (0.05 + np.abs(apart) ** 2)).mean(axis=1)
         points = points + rate * (0.2 * (joined @ points / degrees - points) + push - 0.01 * points)

@@ -1,12 +1,15 @@
 """The built-in graph families. Any setting may be `sj.over(...)`.
 
 Those that take `self_loops` have them unless it is False.
+
+To make many small graphs at once, `problems` passes `ErdosRenyi` and `Geometric` (also inside `Stochastic`) an `rng`
+whose `random` has a leading axis of draws. They then return a stack of matrices, so they index from the last axis.
 """
 
 import dataclasses
 import math
 import random
-from collections.abc import Sequence, Sized
+from collections.abc import Hashable, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -236,7 +239,7 @@ class Stochastic(Family):
     certain_loops: bool = dataclasses.field(default=False, kw_only=True)
 
     @property
-    def names(self) -> Sequence[Any] | None:
+    def names(self) -> Sequence[Hashable] | None:
         return as_family(self.graph).names
 
     @property
@@ -256,11 +259,9 @@ class Stochastic(Family):
         edges = self.graph.matrix(self.size(num_arms), rng)
         edges = dense_or_sparse(edges if is_sparse(edges) else np.asarray(edges))
         matrix = dense_or_sparse(edges.astype(np.float32) * (self.p if np.ndim(self.p) else np.float32(self.p)))
-        return (
-            with_loops(matrix, edges.diagonal() if is_sparse(edges) else edges.diagonal(0, -2, -1))
-            if self.certain_loops
-            else matrix
-        )
+        if not self.certain_loops:
+            return matrix
+        return with_loops(matrix, edges.diagonal() if is_sparse(edges) else edges.diagonal(0, -2, -1))
 
 
 # --- Drawing random edges, in time and memory that grow with their number. Loops are left to the caller ---
@@ -279,6 +280,7 @@ def _erdos_renyi(size: int, density: float, directed: bool, rng: np.random.Gener
         return _sample_every_pair(size, density, directed, rng)
     if suits_sparse(size, density * size**2):
         return _sample_sparse_pairs(size, density, directed, rng)
+    # A dense graph starts from the densest sparse one, so that the graphs are nested across both forms.
     first = dense(_sample_sparse_pairs(size, SPARSE_DENSITY, directed, rng))
     return first | _sample_every_pair(size, (density - SPARSE_DENSITY) / (1 - SPARSE_DENSITY), directed, rng)
 
@@ -290,17 +292,19 @@ def _sample_every_pair(size: int, density: float, directed: bool, rng: np.random
 
 def _sample_sparse_pairs(size: int, density: float, directed: bool, rng: np.random.Generator) -> Adjacency:
     """Arrivals of a Poisson process land on uniform pairs, until each pair has been hit with chance `density`."""
-    left, hits = -math.log1p(-density) * size**2 / (1 if directed else 2), []
+    left = -math.log1p(-density) * size**2 / (1 if directed else 2)  # the time for which the process runs
+    hits = []
     while left >= 0:
         times = rng.standard_exponential(_ARRIVALS).cumsum()
         hits.append(rng.integers(size, size=(_ARRIVALS, 2), dtype=np.int32)[times < left])
         left -= times[-1]
-    return (from_edges if directed else _both_ways)(size, *np.concatenate(hits).T)
+    sources, targets = np.concatenate(hits).T
+    return from_edges(size, sources, targets) if directed else _both_ways(size, sources, targets)
 
 
 def _barabasi_albert(size: int, links: int, rng: np.random.Generator) -> Adjacency:
     """From a star, each new node joins `links` older ones in proportion to degree. The nodes are then shuffled."""
-    suits_sparse(size, 2 * links * (size - links))
+    suits_sparse(size, 2 * links * (size - links))  # refuses too many edges before they are drawn
     choose = random.Random(int(rng.integers(2**63))).choice
     ends = [0] * links + list(range(1, links + 1))  # by node: the `links` that it joins, then itself as often
     for node in range(links + 1, size):
@@ -318,7 +322,7 @@ def _geometric(size: int, radius: float, dimensions: int, rng: np.random.Generat
 
     check_count("Geometric's arms x dimensions", size * dimensions, high=MAX_COORDINATES)
     points = rng.random((size, dimensions))
-    if points.ndim > 2:  # of many draws
+    if points.ndim > 2:  # a stack of draws
         return np.array([distance.cdist(one, one) for one in points]) <= radius
     if size > ALWAYS_DENSE_ARMS:
         degrees = [np.count_nonzero(distance.cdist(points[[arm]], points) <= radius) for arm in range(16)]

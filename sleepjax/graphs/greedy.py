@@ -4,27 +4,31 @@ Each stops after `STEPS` choices and finishes crudely, so its time is limited an
 """
 
 import heapq
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sleepjax.graphs.matrices import to_csr
+from sleepjax.graphs.matrices import Adjacency, to_csr
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 STEPS = 300_000
 
 
-def _row(rows: Any, index: int) -> np.ndarray:
+def _row(rows: "csr_array", index: int) -> np.ndarray:
     return rows.indices[rows.indptr[index] : rows.indptr[index + 1]]
 
 
-def _by_degree(joined: Any) -> np.ndarray:
+def _by_degree(joined: "csr_array") -> np.ndarray:
     return np.argsort(np.diff(joined.indptr), kind="stable")
 
 
-def independent_arms(joined: Any) -> list[int]:
+def independent_arms(joined: Adjacency) -> list[int]:
     """Arms with no edge between them in a symmetric graph, taken by rising degree."""
     joined = to_csr(joined)
-    free, chosen = np.ones(joined.shape[0], bool), []
+    free = np.ones(joined.shape[0], bool)
+    chosen = []
     for arm in _by_degree(joined)[:STEPS].tolist():
         if free[arm]:
             chosen.append(arm)
@@ -32,11 +36,13 @@ def independent_arms(joined: Any) -> list[int]:
     return sorted(chosen)
 
 
-def clique_leaders(joined: Any) -> np.ndarray:
+def clique_leaders(joined: Adjacency) -> np.ndarray:
     """A partition of a symmetric graph into cliques, as the arm from which each arm's clique was grown."""
-    order = _by_degree(joined := to_csr(joined))
+    joined = to_csr(joined)
+    order = _by_degree(joined)
     joined = to_csr(joined[order][:, order])
-    free, leaders = np.ones(len(order), bool), np.arange(len(order))
+    free = np.ones(len(order), bool)
+    leaders = np.arange(len(order))
     for arm in range(min(len(order), STEPS)):
         if not free[arm]:
             continue
@@ -44,16 +50,20 @@ def clique_leaders(joined: Any) -> np.ndarray:
         around = _row(joined, arm)
         fitting = set(around[free[around]].tolist())
         while fitting:
-            fitting.remove(other := min(fitting))
-            free[other], leaders[other] = False, arm
+            other = min(fitting)
+            fitting.remove(other)
+            free[other] = False
+            leaders[other] = arm
             fitting.intersection_update(_row(joined, other).tolist())
     return order[leaders][np.argsort(order)]
 
 
-def covering_rows(covers: Any, costs: np.ndarray) -> np.ndarray:
-    """Rows that hold every column, taken by their cost for each column that they add."""
-    covers = to_csr(covers)
-    needed, chosen, gains = np.ones(covers.shape[1], bool), np.zeros(len(costs), bool), np.diff(covers.indptr)
+def covering_rows(matrix: Adjacency, costs: np.ndarray) -> np.ndarray:
+    """Greedy set cover: rows that hold every column, taken by their cost for each column that they add."""
+    covers = to_csr(matrix)
+    needed = np.ones(covers.shape[1], bool)
+    chosen = np.zeros(len(costs), bool)
+    gains = np.diff(covers.indptr)
     useful = np.flatnonzero(gains)
     prices = costs[useful] / gains[useful]
     first = np.argsort(prices, kind="stable")[:STEPS]
@@ -67,7 +77,8 @@ def covering_rows(covers: Any, costs: np.ndarray) -> np.ndarray:
         if costs[row] / gain > price:  # prices only rise, so they are refreshed when they come up
             heapq.heappush(heap, (float(costs[row] / gain), row))
         else:
-            chosen[row], needed[_row(covers, row)] = True, False
+            chosen[row] = True
+            needed[_row(covers, row)] = False
     if needed.any():  # each column that is left takes the row with the best price now
         rest = covers[:, needed]
         worth = np.diff(rest.indptr) / np.where(costs > 0, costs, 1)

@@ -9,12 +9,12 @@ The search and the reading of the graph are not cut short, and can add a few sec
 import dataclasses
 import heapq
 import math
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from sleepjax.errors import check_count, check_numbers
-from sleepjax.graphs.base import named_matrix
+from sleepjax.graphs.base import GraphLike, named_matrix
 from sleepjax.graphs.matrices import (
     Adjacency,
     dense_if_allowed,
@@ -35,11 +35,17 @@ from sleepjax.graphs.search import (
 # --- Thresholds, and the observability classes of Alon, Cesa-Bianchi, Dekel and Koren (2015) ---
 
 Observability = Literal["strong", "weak", "unobservable"]
+Level = float | np.floating | None  # a threshold; None keeps every edge of positive probability
 CLASS_NAMES = {"strong": "strongly observable", "weak": "weakly observable", "unobservable": "not observable"}
 
 
 class ArmThresholds:
-    """For each arm, the largest threshold at which it is observable (`seen`) and strongly so (`strong`); 0 if none."""
+    """How far each arm stays observable as the edges below a threshold are dropped.
+
+    Attributes:
+        seen: (K,) the largest threshold at which the arm is observable, or 0 if it never is.
+        strong: (K,) the same for strongly observable.
+    """
 
     def __init__(self, matrix: Adjacency) -> None:
         others = with_loops(matrix.copy(), True)
@@ -47,18 +53,18 @@ class ArmThresholds:
         self.seen = max_probability(matrix, 0).astype(np.float32)
         self.strong = np.minimum(self.seen, np.maximum(matrix.diagonal(), from_everyone))
 
-    def weak_arms(self, level: Any = None) -> np.ndarray:
+    def weak_arms(self, level: Level = None) -> np.ndarray:
         """Which arms are observable, but not strongly, at a threshold (by default, in the support)."""
         return at_least(self.seen, level) & ~at_least(self.strong, level)
 
-    def observability(self, level: Any = None) -> Observability:
+    def observability(self, level: Level = None) -> Observability:
         """The graph's class at a threshold (by default, of the support)."""
         if at_least(self.strong.min(), level):
             return "strong"
         return "weak" if at_least(self.seen.min(), level) else "unobservable"
 
 
-def at_least(probabilities: Any, level: Any = None) -> Any:
+def at_least(probabilities: Adjacency, level: Level = None) -> Adjacency:
     """Which probabilities are positive and at least `level`. Compared in float32, so that 0.7 reaches 0.7."""
     return probabilities >= np.float32(level) if level else probabilities > 0
 
@@ -70,23 +76,23 @@ def distinct_probabilities(matrix: Adjacency) -> np.ndarray:
     return distinct if distinct.size else np.ones(1, np.float32)
 
 
-def support(graph: Any, *, num_arms: int | None = None, key: int = 0) -> Adjacency:
+def support(graph: GraphLike, *, num_arms: int | None = None, key: int = 0) -> Adjacency:
     """The boolean matrix of the edges that have positive probability, in the form that `to_matrix` gives."""
-    return dense_if_allowed(at_least(named_matrix(graph, num_arms=num_arms, key=key).probabilities))
+    return dense_if_allowed(at_least(_matrix(graph, num_arms, key)))
 
 
-def threshold(graph: Any, level: float, *, num_arms: int | None = None, key: int = 0) -> Adjacency:
+def threshold(graph: GraphLike, level: float, *, num_arms: int | None = None, key: int = 0) -> Adjacency:
     """The graph's matrix without the edges of probability below `level`. The others keep their probabilities.
 
     >>> threshold([[0.75, 0.25], [0.5, 1]], 0.5).tolist()
     [[0.75, 0.0], [0.5, 1.0]]
     """
     check_numbers("The threshold", level, 0, 1, ndim=0)
-    matrix = named_matrix(graph, num_arms=num_arms, key=key).probabilities
+    matrix = _matrix(graph, num_arms, key)
     return dense_if_allowed(matrix * at_least(matrix, level))
 
 
-def observability(graph: Any, *, num_arms: int | None = None, key: int = 0) -> Observability:
+def observability(graph: GraphLike, *, num_arms: int | None = None, key: int = 0) -> Observability:
     """The class of the graph's support: "strong", "weak" or "unobservable".
 
     An arm is observable if some edge enters it, and strongly so if it has a self-loop or every other arm reveals it.
@@ -95,18 +101,18 @@ def observability(graph: Any, *, num_arms: int | None = None, key: int = 0) -> O
     >>> observability([[1, 1, 1], [0, 0, 0], [0, 0, 0]])
     'weak'
     """
-    return ArmThresholds(named_matrix(graph, num_arms=num_arms, key=key).probabilities).observability()
+    return ArmThresholds(_matrix(graph, num_arms, key)).observability()
 
 
 # --- The parameters ---
 
 
-def _matrix(graph: Any, num_arms: int | None, key: int) -> Adjacency:
+def _matrix(graph: GraphLike, num_arms: int | None, key: int) -> Adjacency:
     return named_matrix(graph, num_arms=num_arms, key=key).probabilities
 
 
 def independence_number(
-    graph: Any, *, num_arms: int | None = None, key: int = 0, time_limit: float = TIME_LIMIT
+    graph: GraphLike, *, num_arms: int | None = None, key: int = 0, time_limit: float = TIME_LIMIT
 ) -> Parameter:
     """alpha: the most arms with no edge between them in either direction. `members` is the largest such set found.
 
@@ -119,7 +125,7 @@ def independence_number(
 
 
 def weak_domination_number(
-    graph: Any, *, num_arms: int | None = None, key: int = 0, time_limit: float = TIME_LIMIT
+    graph: GraphLike, *, num_arms: int | None = None, key: int = 0, time_limit: float = TIME_LIMIT
 ) -> Parameter:
     """delta: the fewest arms (`members`) that together reveal every arm that is observable but not strongly so.
 
@@ -130,7 +136,9 @@ def weak_domination_number(
     return lightest_cover(edges[:, ArmThresholds(edges).weak_arms()], Deadline.after(time_limit))
 
 
-def clique_cover(graph: Any, *, num_arms: int | None = None, key: int = 0, time_limit: float = TIME_LIMIT) -> Parameter:
+def clique_cover(
+    graph: GraphLike, *, num_arms: int | None = None, key: int = 0, time_limit: float = TIME_LIMIT
+) -> Parameter:
     """The fewest cliques (`members`) that partition the arms. A clique needs edges both ways; loops are ignored.
 
     >>> clique_cover([[1, 1, 1], [1, 1, 0], [0, 0, 1]]).members
@@ -145,7 +153,7 @@ def _weights(matrix: Adjacency, axis: int) -> np.ndarray:
 
 
 def weighted_independence_number(
-    graph: Any, *, num_arms: int | None = None, key: int = 0, time_limit: float = TIME_LIMIT
+    graph: GraphLike, *, num_arms: int | None = None, key: int = 0, time_limit: float = TIME_LIMIT
 ) -> Parameter:
     """alpha_w: the heaviest independent set by entering edges, plus the heaviest by leaving edges.
 
@@ -155,7 +163,8 @@ def weighted_independence_number(
     >>> weighted_independence_number([[0.5, 0], [0, 0.25]]).value
     12
     """
-    matrix, deadline = _matrix(graph, num_arms, key), Deadline.after(time_limit)
+    matrix = _matrix(graph, num_arms, key)
+    deadline = Deadline.after(time_limit)
     into, out_of = _weights(matrix, 0), _weights(matrix, 1)
     symmetric = np.array_equal(into, out_of)
     entering = heaviest_independent_set(matrix > 0, deadline.share(1 if symmetric else 0.5), into)
@@ -164,7 +173,7 @@ def weighted_independence_number(
 
 
 def weighted_domination_number(
-    graph: Any, *, num_arms: int | None = None, key: int = 0, time_limit: float = TIME_LIMIT
+    graph: GraphLike, *, num_arms: int | None = None, key: int = 0, time_limit: float = TIME_LIMIT
 ) -> Parameter:
     """delta_w: the lightest weakly dominating set, an arm weighing 1 / the least probability of an edge leaving it.
 
@@ -179,7 +188,7 @@ def weighted_domination_number(
     )
 
 
-def sigma(graph: Any, *, num_arms: int | None = None, key: int = 0) -> Parameter:
+def sigma(graph: GraphLike, *, num_arms: int | None = None, key: int = 0) -> Parameter:
     """The sum of 1 / p(i, i) over the arms (`members`) that have a self-loop.
 
     >>> sigma([[0.5, 0], [0, 0.25]]).value
@@ -210,7 +219,7 @@ class Threshold:
 
 
 def best_threshold(
-    graph: Any,
+    graph: GraphLike,
     horizon: int,
     *,
     weighted: bool = False,
@@ -227,24 +236,29 @@ def best_threshold(
     >>> best_threshold([[1, 0.01], [0.01, 1]], horizon=10_000).value
     1.0
     """
-    horizon, deadline = check_count("horizon", horizon), Deadline.after(time_limit)
-    matrix = named_matrix(graph, num_arms=num_arms, key=key).probabilities
-    limits, candidates = ArmThresholds(matrix), distinct_probabilities(matrix)
+    horizon = check_count("horizon", horizon)
+    deadline = Deadline.after(time_limit)
+    matrix = _matrix(graph, num_arms, key)
+    limits = ArmThresholds(matrix)
+    candidates = distinct_probabilities(matrix)
     if limits.observability() == "unobservable":
-        return Threshold(_plain(candidates[0]), "unobservable", None, float(horizon), True)
+        return Threshold(_short_decimal(candidates[0]), "unobservable", None, float(horizon), True)
+    # The first `strong` candidates leave the graph strongly observable, and the first `observable` observable.
+    # Each of the two stretches is bisected, for as long as a gap between tried candidates may hide a better rate.
     strong, observable = np.searchsorted(candidates, [limits.strong.min(), limits.seen.min()], side="right").tolist()
     tried: dict[int, Threshold] = {}
     gaps: list[tuple[float, int, int, int]] = []  # the least rate between two tried candidates, widest gap first
 
-    def attempt(index: int) -> Threshold:
+    def rate_at(index: int) -> Threshold:
         if index not in tried:
             kind = limits.observability(candidates[index])
             seconds = deadline.left / min(observable, 4)
-            tried[index] = _assess(matrix, _plain(candidates[index]), kind, horizon, weighted, seconds)
+            tried[index] = _assess(matrix, _short_decimal(candidates[index]), kind, horizon, weighted, seconds)
         return tried[index]
 
     def bracket(low: int, high: int) -> None:
-        below, _ = attempt(low), attempt(high)
+        below = rate_at(low)
+        rate_at(high)
         if high - low > 1:
             # alpha and delta only grow with the threshold; the weighted parameters can go either way.
             least = 0 if weighted else _rate(below.observability, below.parameter / candidates[high - 1], horizon)
@@ -253,17 +267,20 @@ def best_threshold(
     def best() -> Threshold:
         return min(tried.values(), key=lambda found: (found.regret, -found.value))
 
+    def may_improve() -> bool:
+        return bool(gaps) and gaps[0][0] < best().regret
+
     for start, stop in ((0, strong), (strong, observable)):
         if start < stop:
             bracket(start, stop - 1)
-    while (open_gap := bool(gaps) and gaps[0][0] < best().regret) and deadline.left:
+    while may_improve() and deadline.left:
         *_, low, high = heapq.heappop(gaps)
         bracket(low, (low + high) // 2)
         bracket((low + high) // 2, high)
-    return dataclasses.replace(best(), exact=not open_gap and all(found.exact for found in tried.values()))
+    return dataclasses.replace(best(), exact=not may_improve() and all(found.exact for found in tried.values()))
 
 
-def _plain(level: np.floating) -> float:
+def _short_decimal(level: np.floating) -> float:
     """The shortest decimal that is this float32: 0.7 rather than 0.699999988."""
     return float(str(level))
 

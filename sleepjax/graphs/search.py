@@ -1,4 +1,9 @@
-"""The searches behind the NP-hard parameters."""
+"""The searches behind the NP-hard parameters: the heaviest independent set, and the lightest cover.
+
+Each is a branch and bound with a fixed number of steps, on sets of arms held as the bits of Python integers, which for
+small graphs is far quicker than starting a solver. What it leaves open goes to HiGHS until the deadline. Graphs that
+are too large for either get the bounds of greedy.py.
+"""
 
 import dataclasses
 import heapq
@@ -6,7 +11,7 @@ import itertools
 import math
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,13 +30,13 @@ TOLERANCE = 1e-9
 class Parameter(float):
     """A graph parameter, usable as a number. Unless `exact`, it is an upper bound on the true value.
 
-    `members` is the best witness found, in arm numbers.
+    `members` is the best witness found: arm numbers, or tuples of them where the witness is several sets.
     """
 
     exact: bool
     members: tuple[Any, ...]
 
-    def __new__(cls, value: float, exact: bool = True, members: Sequence[Any] = ()) -> "Parameter":
+    def __new__(cls, value: float, exact: bool = True, members: Sequence[int | tuple[int, ...]] = ()) -> "Parameter":
         self = super().__new__(cls, value)
         self.exact, self.members = bool(exact), tuple(members)
         return self
@@ -70,8 +75,7 @@ class Deadline:
         return Deadline.after(self.left * fraction)
 
 
-@dataclasses.dataclass(frozen=True)
-class Solution:
+class _Solution(NamedTuple):
     """The best choice that HiGHS found (None if none), its bound on the least cost, and whether they meet."""
 
     chosen: list[int] | None = None
@@ -79,10 +83,10 @@ class Solution:
     optimal: bool = False
 
 
-def solve_binary(costs: Sequence[float], rows: Sequence[int], low: float, high: float, deadline: Deadline) -> Solution:
+def solve_binary(costs: Sequence[float], rows: Sequence[int], low: float, high: float, deadline: Deadline) -> _Solution:
     """The cheapest choice of items that takes between `low` and `high` members from each set in `rows`."""
     if not deadline.left or sum(row.bit_count() for row in rows) > MAX_ENTRIES:
-        return Solution()
+        return _Solution()
     from scipy import optimize, sparse
 
     columns = [item for row in rows for item in members(row)]
@@ -96,8 +100,8 @@ def solve_binary(costs: Sequence[float], rows: Sequence[int], low: float, high: 
         options={"time_limit": deadline.left, "mip_rel_gap": 0, "presolve": False},
     )
     if result.x is None:
-        return Solution()
-    return Solution(np.flatnonzero(result.x > 0.5).tolist(), result.mip_dual_bound, result.success)
+        return _Solution()
+    return _Solution(np.flatnonzero(result.x > 0.5).tolist(), result.mip_dual_bound, result.success)
 
 
 # --- Sets of arms as the bits of Python integers ---
@@ -172,30 +176,39 @@ def heaviest_independent_set(edges: Adjacency, deadline: Deadline, weights: np.n
     if edges.shape[0] > SEARCH_ARMS:
         return _greedy_bounds(edges + edges.T, np.ones(edges.shape[0]) if weights is None else weights)
     order, neighbours = neighbour_sets(edges + edges.T)
-    search = _SetSearch(neighbours, [1.0] * len(order) if weights is None else weights[order].tolist())
+    search = _IndependentSetSearch(neighbours, [1.0] * len(order) if weights is None else weights[order].tolist())
     parts = sorted(components(neighbours, search.undominated()), key=int.bit_count)
-    chosen, total, exact = 0, 0.0, True
+    chosen = 0
+    total = 0.0
+    exact = True
     for index, part in enumerate(parts):
         search.solve(part)
         if not search.exact and deadline.left:
-            search.tighten(part, deadline.share(part.bit_count() / sum(map(int.bit_count, parts[index:]))))
-        chosen, total, exact = chosen | search.best, total + search.upper, exact and search.exact
+            search.improve_with_solver(part, deadline.share(part.bit_count() / sum(map(int.bit_count, parts[index:]))))
+        chosen |= search.best
+        total += search.upper
+        exact &= search.exact
     return Parameter(total, exact, sorted(order[arm] for arm in members(chosen)))
 
 
 def _greedy_bounds(joined: Adjacency, weights: np.ndarray) -> Parameter:
     """The heaviest arms of cliques that partition the graph bound every independent set."""
-    heaviest, found = np.zeros(len(weights)), independent_arms(joined)
+    found = independent_arms(joined)
+    heaviest = np.zeros(len(weights))
     np.maximum.at(heaviest, clique_leaders(joined), weights)
     return Parameter(heaviest.sum(), heaviest.sum() <= weights[found].sum() + TOLERANCE, found)
 
 
-class _SetSearch:
+class _IndependentSetSearch:
     """Branch and bound, in which a partition into cliques gives the bound: a set has at most one arm of each."""
 
     def __init__(self, neighbours: list[int], weights: list[float]) -> None:
-        self.neighbours, self.weights, self.steps = neighbours, weights, SEARCH_STEPS
-        self.best, self.lower, self.upper = 0, 0.0, 0.0  # of the component in hand
+        self.neighbours = neighbours
+        self.weights = weights
+        self.steps = SEARCH_STEPS
+        # For the component in hand: the best set found, its weight, and a bound on any set's weight.
+        self.best = 0
+        self.lower = self.upper = 0.0
 
     @property
     def exact(self) -> bool:
@@ -207,7 +220,10 @@ class _SetSearch:
         while pending:
             batch, pending = pending & alive, 0
             for arm in members(batch):
-                replaced = around = self.neighbours[arm] & alive if alive >> arm & 1 else 0
+                if not alive >> arm & 1:
+                    continue
+                # `arm` can replace those of its neighbours that are joined to all its other neighbours.
+                replaced = around = self.neighbours[arm] & alive
                 for other in members(around):
                     replaced &= self.neighbours[other] | 1 << other
                     if not replaced:
@@ -220,10 +236,12 @@ class _SetSearch:
 
     def solve(self, arms: int) -> None:
         """Search one component until it is solved or the steps run out."""
-        self.best, self.lower, free = 0, 0.0, arms
-        while free:
+        self.best, self.lower = 0, 0.0
+        free = arms
+        while free:  # a greedy start
             arm = least_member(free)
-            self.best, self.lower = self.best | 1 << arm, self.lower + self.weights[arm]
+            self.best |= 1 << arm
+            self.lower += self.weights[arm]
             free &= ~(self.neighbours[arm] | 1 << arm)
         if arms == self.best:
             self.upper = self.lower
@@ -258,7 +276,7 @@ class _SetSearch:
                 return weight + bound
         return 0.0
 
-    def tighten(self, arms: int, deadline: Deadline) -> None:
+    def improve_with_solver(self, arms: int, deadline: Deadline) -> None:
         """Improve both bounds with HiGHS, given cliques that hold every edge."""
         unheld = {arm: self.neighbours[arm] & arms for arm in members(arms)}
         if sum(map(int.bit_count, unheld.values())) > MAX_ENTRIES:
@@ -294,7 +312,8 @@ def lightest_cover(covers: Adjacency, deadline: Deadline, costs: np.ndarray | No
         return Parameter(0)
     costs = np.ones(covers.shape[0]) if costs is None else costs
     if max(covers.shape) > SEARCH_ARMS:
-        rows, gains = covering_rows(covers, costs), covers.sum(axis=1)
+        rows = covering_rows(covers, costs)
+        gains = covers.sum(axis=1)
         least = covers.shape[1] * (costs[gains > 0] / gains[gains > 0]).min()  # every column at the best price
         return Parameter(costs[rows].sum(), costs[rows].sum() <= least * (1 + TOLERANCE), rows.tolist())
     search = _CoverSearch(covers, costs.tolist())
@@ -312,7 +331,8 @@ class _CoverSearch:
 
     def __init__(self, covers: Adjacency, costs: list[float]) -> None:
         self.columns_of, self.rows_of = row_sets(covers), row_sets(covers.T)
-        self.costs, self.steps = costs, SEARCH_STEPS
+        self.costs = costs
+        self.steps = SEARCH_STEPS
         self.cheapest = min(cost for cost, columns in zip(costs, self.columns_of, strict=True) if columns)
         self.whole = all(cost.is_integer() for cost in costs)
         self.best: list[int] = []
@@ -356,7 +376,8 @@ class _CoverSearch:
                 break
         for rows in options:
             if not rows & used:
-                apart, used = apart + self.cheapest, used | rows
+                apart += self.cheapest
+                used |= rows
         bound = max(priced, apart)
         return math.ceil(bound - 1e-6) if self.whole else bound
 

@@ -10,7 +10,7 @@ import numpy as np
 from sleepjax.errors import InputError
 from sleepjax.io.dataset import ReadOptions, infer_task
 from sleepjax.io.dialect import LABEL_WORDS
-from sleepjax.io.files import Refusal
+from sleepjax.io.files import Refusal, plural
 from sleepjax.io.formats import LabelledSheet
 from sleepjax.io.sheet import MISSING_TEXT, Column, Sheet, is_missing, list_columns
 
@@ -23,14 +23,18 @@ ID_ENDINGS = ("id", "no", "nr", "num", "number", "code")
 TIME_WORDS = ("year", "month", "day", "date", "time", "timestamp")
 
 
-def choose_columns(found: LabelledSheet, recipe: ReadOptions, notes: list[str]) -> tuple[list[Column], Column]:
+def choose_columns(found: LabelledSheet, options: ReadOptions, notes: list[str]) -> tuple[list[Column], Column]:
     """The tidied feature columns and the label. What was done is added to `notes`."""
-    sheet, find_ids = found.sheet, not found.rest_are_features
-    asked = None if recipe.label is None else sheet.find(recipe.label)
-    dropped, categorical, kept = map(sheet.find_all, (recipe.drop, recipe.categorical, recipe.keep))
+    sheet = found.sheet
+    find_ids = not found.rest_are_features
+    asked = None if options.label is None else sheet.find(options.label)
+    dropped = sheet.find_all(options.drop)
+    categorical = sheet.find_all(options.categorical)
+    wanted = {column.position for column in (*sheet.find_all(options.keep), *categorical)}
     if asked in dropped:
         raise InputError(f"{asked} is both the label and in drop=.")
-    wanted = {column.position for column in (*kept, *categorical)}
+
+    # Leave out what is plainly neither a feature nor the label.
     left_out = {"as asked": dropped}
     columns: list[Column] = []
     for given in sheet.columns:
@@ -40,37 +44,44 @@ def choose_columns(found: LabelledSheet, recipe: ReadOptions, notes: list[str]) 
         if given is not asked and (why := _why_unused(sheet, column, given.position in wanted, find_ids)):
             left_out.setdefault(why, []).append(column)
         else:
-            columns.append(_tidy(sheet, column, given in categorical, recipe.text.spellings))
+            columns.append(_tidy(sheet, column, given in categorical, options.text.spellings))
     _check_enough(sheet, columns, left_out)
 
-    problems, label, reason = list[str](), None, ""
+    # Find the label. From here on, problems are gathered so that one refusal names them all.
+    problems = []
+    label = None
+    reason = ""
     if asked is not None:
         label = next(column for column in columns if column.position == asked.position)
     else:
         try:
-            label, reason = _guess_label(found, columns, recipe)
+            label, reason = _guess_label(found, columns, options)
         except InputError as error:
             problems.append(str(error))
+
     # Names and dates go only now, or the column beside them would pass for the last, and so for the label.
-    for column in [column for column in columns if column is not label and column.position not in wanted]:
-        if why := why_no_feature(column):
+    for column in list(columns):
+        if column is not label and column.position not in wanted and (why := _why_no_feature(column)):
             left_out.setdefault(why, []).append(column)
             columns.remove(column)
 
     doubtful = []
     for column in columns:
         try:
-            _check(sheet, column, column is label, recipe.text.spellings)
+            _check_readable(sheet, column, column is label, options.text.spellings)
             if find_ids and column is not label and column.position not in wanted:
                 _check_no_id(column)
         except InputError as error:
             problems.append(str(error))
-            doubtful += [column] * (column is not label)
+            if column is not label:
+                doubtful.append(column)
     if problems or label is None:
-        advice = f"To leave out all these features, give drop= all of {[one.handle for one in (*dropped, *doubtful)]}."
-        raise Refusal(*problems, advice=advice * (len(doubtful) > 1))
+        handles = [column.handle for column in (*dropped, *doubtful)]
+        advice = f"To leave out all these features, give drop= all of {handles}." if len(doubtful) > 1 else ""
+        raise Refusal(*problems, advice=advice)
     _check_enough(sheet, columns, left_out)
-    notes += [f"Read as {sheet.how}; the label is {label}{reason and f' ({reason})'}.", *_in_words(left_out)]
+    because = f" ({reason})" if reason else ""
+    notes += [f"Read as {sheet.how}; the label is {label}{because}.", *_in_words(left_out)]
     return [column for column in columns if column is not label], label
 
 
@@ -84,11 +95,11 @@ def _check_enough(sheet: Sheet, columns: list[Column], left_out: dict[str, list[
         raise InputError(" ".join([needed, *_in_words(left_out)]))
 
 
-def _guess_label(found: LabelledSheet, columns: list[Column], recipe: ReadOptions) -> tuple[Column, str]:
+def _guess_label(found: LabelledSheet, columns: list[Column], options: ReadOptions) -> tuple[Column, str]:
     last = found.sheet.columns[-1]
-    if last.name and last not in found.sheet.find_all(recipe.drop) and _with_missing_marked(last).missing.all():
+    if last.name and last not in found.sheet.find_all(options.drop) and _with_missing_marked(last).missing.all():
         raise InputError(f"the last column, {last.name!r}, is empty. If another is the label, name it by label=.")
-    return find_label(columns, recipe.task, found.label_is_last and columns[-1].position == last.position)
+    return find_label(columns, options.task, found.label_is_last and columns[-1].position == last.position)
 
 
 def _with_missing_marked(column: Column) -> Column:
@@ -112,6 +123,7 @@ def as_categories(column: Column) -> Column:
 
 
 def _why_unused(sheet: Sheet, column: Column, is_wanted: bool, find_ids: bool) -> str | None:
+    """Why the column is left out, in words for the user, or None if it stays."""
     if column.missing.all():
         return "as empty"
     if is_wanted:
@@ -133,21 +145,20 @@ def _is_row_counter(sheet: Sheet, column: Column) -> bool:
     if column.position or len(sheet.columns) < 4 or (name and not name.endswith(ID_ENDINGS)):
         return False
     is_anchored = bool(name) or column.values[0] in (0, 1)  # Unnamed, 1900, 1901, ... may be years.
-    return is_anchored and _numbers_the_rows(column) and bool((np.diff(column.values) == 1).all())
+    return is_anchored and _is_serial_number(column) and bool((np.diff(column.values) == 1).all())
 
 
 def _tidy(sheet: Sheet, column: Column, categorical: bool, spellings: str | None) -> Column:
+    """The column with the user's `categorical=` and `spellings=` applied."""
+    if not categorical:
+        return column.with_one_spelling(spellings or "keep")  # `_check_readable` refuses two spellings later.
     if column.levels is None:
-        if categorical:
-            check_finite(sheet, column)
-        return as_categories(column) if categorical else column
-    if categorical and not column.declared:
-        column = column.with_one_spelling(spellings)
-    column = column.with_one_spelling(spellings or "keep")
-    return dataclasses.replace(column, declared=True, kind=None) if categorical else column
+        check_finite(sheet, column)
+        return as_categories(column)
+    return dataclasses.replace(column.with_one_spelling(spellings), declared=True, kind=None)
 
 
-def _check(sheet: Sheet, column: Column, is_label: bool, spellings: str | None) -> None:
+def _check_readable(sheet: Sheet, column: Column, is_label: bool, spellings: str | None) -> None:
     """Refuse a column that would be misread: infinities, dates, numbers with stray text or units, two spellings."""
     if column.levels is None:
         return check_finite(sheet, column)
@@ -166,14 +177,14 @@ def _check(sheet: Sheet, column: Column, is_label: bool, spellings: str | None) 
 
 
 def _check_no_id(column: Column) -> None:
-    if _numbers_the_rows(column):
+    if _is_serial_number(column):
         raise InputError(
             f"{column} may be an id, which would give away the label in a sorted file: its whole numbers follow one "
             f"another and never repeat. Pass drop=[{column.handle!r}], or keep=[{column.handle!r}] if it is a feature."
         )
 
 
-def _numbers_the_rows(column: Column) -> bool:
+def _is_serial_number(column: Column) -> bool:
     """Whether the column is 1, 2, 3, ... in any order, or rises for longer than ages would; and is no time."""
     values = column.values
     if len(values) < 10 or values[0] % 1 or not column.is_whole or column.missing.any():
@@ -192,23 +203,23 @@ def _numbers_the_rows(column: Column) -> bool:
 CLASS_KINDS = ("text", "two values", "few values")
 OUTCOME_WORDS = ("species", "variety", "category", "type", "kind", "diagnosis", "grade", "result", "decision")
 TRAIT_WORDS = ("sex", "gender")
-MANY = 8
+MANY_COLUMNS = 8
 
 
 def find_label(columns: Sequence[Column], task: str | None, label_is_last: bool) -> tuple[Column, str]:
     """The label column and the reason for it: its name, the format's convention, or its being the only likely end."""
-    if named := _by_name(columns):
+    if named := _label_by_name(columns):
         return named, "by its name"
     first, last = columns[0], columns[-1]
     if task == "regression" and last.levels is None:
         return last, "the last"
-    if last.name and last.name_key in OUTCOME_WORDS and _kind(last) in CLASS_KINDS:
+    if last.name and last.name_key in OUTCOME_WORDS and _content_kind(last) in CLASS_KINDS:
         return last, "the last"
     if label_is_last and last.kind is None and last.name_key not in TRAIT_WORDS:
         if first.declared and first.name_key in OUTCOME_WORDS:
             raise InputError(f"the label may be {last} or {first}. Name it with label=.")
         return last, "the last attribute"
-    if chosen := _by_content(columns):
+    if chosen := _label_by_content(columns):
         if rival := _rival(chosen, columns):
             raise InputError(f"the label may be {chosen} or {rival}. Name it with label=.")
         return chosen, "the last" if chosen is last else "the first"
@@ -219,7 +230,7 @@ def find_label(columns: Sequence[Column], task: str | None, label_is_last: bool)
     )
 
 
-def _by_name(columns: Sequence[Column]) -> Column | None:
+def _label_by_name(columns: Sequence[Column]) -> Column | None:
     words = [column.name_key for column in columns]
     named = [column for column, name in zip(columns, words, strict=True) if name in LABEL_WORDS]
     if len(named) > 1:
@@ -234,16 +245,17 @@ def _by_name(columns: Sequence[Column]) -> Column | None:
     return named[0] if named else None
 
 
-def _by_content(columns: Sequence[Column]) -> Column | None:
+def _label_by_content(columns: Sequence[Column]) -> Column | None:
+    """The end of the table that holds classes, if the other end looks like the features between them."""
     first, last = columns[0], columns[-1]
-    first_kind, last_kind = _kind(first), _kind(last)
+    first_kind, last_kind = _content_kind(first), _content_kind(last)
     if last_kind in CLASS_KINDS and (first_kind not in CLASS_KINDS or (last.declared and not first.declared)):
         return last
-    middle = [_kind(column) for column in columns[1:-1]]
+    middle = [_content_kind(column) for column in columns[1:-1]]
     first_blends, last_blends = (2 * middle.count(kind) > len(middle) for kind in (first_kind, last_kind))
     last_is_unique = last_kind not in (first_kind, *middle)
     unnamed = not first.name or first.name.isdecimal()
-    first_is_feature = first_blends if last_kind != "text" else unnamed or middle.count(first_kind) >= MANY
+    first_is_feature = first_blends if last_kind != "text" else unnamed or middle.count(first_kind) >= MANY_COLUMNS
     first_is_feature |= first.name_key in TRAIT_WORDS
     if last_is_unique and last_kind in CLASS_KINDS and first_is_feature:
         return last
@@ -266,10 +278,11 @@ def _rival(chosen: Column, columns: Sequence[Column]) -> Column | None:
         return None
     others = [column for column in columns if column is not chosen and column.name_key not in TRAIT_WORDS]
     rivals = [column for column in others if len(np.unique(column.present)) == 2]
-    return rivals[0] if 0 < len(rivals) < MANY else None
+    return rivals[0] if 0 < len(rivals) < MANY_COLUMNS else None
 
 
-def _kind(column: Column) -> str:
+def _content_kind(column: Column) -> str:
+    """One of `CLASS_KINDS`, which a label may be, or else "constant", "names", "measurements" or "counts"."""
     given = column.present
     distinct = np.unique(given)
     if len(distinct) < 2:
@@ -286,13 +299,15 @@ def _kind(column: Column) -> str:
 
 def _summary(column: Column) -> str:
     count = len(np.unique(column.present))
-    return f"{count:,} distinct {'number' if column.levels is None else 'text'}{'s' * (count != 1)}"
+    return plural(count, "distinct number" if column.levels is None else "distinct text")
 
 
 # --- What a column of text holds: categories, dates, quantities with units, or free text ---
 
 MAX_CATEGORIES = 200
-FEW_LEVELS, FEW_FORMS, ENOUGH_CELLS = 20, 10, 5
+FEW_LEVELS = 20  # on an ordinal scale
+FEW_FORMS = 10  # in which quantities are written
+ENOUGH_CELLS = 5  # for a text among numbers to be no typo
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE = re.compile(
     rf"(\d{{4}}|\d\d?)([-/.])\d\d?\2(\d{{4}}|\d\d?)(\W|T|$)|(19|20)\d\d([-/]\d\d|-?[QW]\d\d?)$"
@@ -323,7 +338,7 @@ def holds_quantities(column: Column) -> bool:
     return 10 * sum(numeric[:3]) >= 9 * len(texts) or (len(forms) <= FEW_FORMS and 2 * sum(numeric) >= len(texts))
 
 
-def why_no_feature(column: Column) -> str | None:
+def _why_no_feature(column: Column) -> str | None:
     """Why text that is too varied for categories is left out, or None if it may still be meant as a feature."""
     if column.declared or not is_too_varied(column):
         return None

@@ -1,15 +1,22 @@
 """`Dataset`: labelled rows, what their labels mean, and how other tables are matched to those rows."""
 
 import dataclasses
-import hashlib
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sleepjax.errors import InputError, check_choice, check_count, check_numbers, unknown_name
-from sleepjax.io.files import TextOptions
+from sleepjax.hashing import hash_of
+from sleepjax.io.files import Assumed, TextOptions
+from sleepjax.io.sheet import Handle, Handles
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Label: TypeAlias = str | float
 
 # --- How a data set was made from a table, so that another table can be read in the same way ---
 
@@ -19,17 +26,17 @@ class ReadOptions:
     """The options of `load_dataset` that say what to do with the rows and columns."""
 
     text: TextOptions
-    label: Any = None
+    label: Handle | None = None
     task: str | None = None
-    drop: Any = None
-    keep: Any = None
-    categorical: Any = None
+    drop: Handles = None
+    keep: Handles = None
+    categorical: Handles = None
     categories: str = "one-hot"
     missing: str = "fill"
     totals: str | None = None
 
-    def assuming(self, assumed: dict[str, Any]) -> "ReadOptions":
-        """This recipe with the options that a refusal assumes."""
+    def assuming(self, assumed: Assumed) -> "ReadOptions":
+        """These options, with those that a refusal assumes."""
         return dataclasses.replace(self, text=self.text.assuming(assumed), totals=assumed.get("totals", self.totals))
 
 
@@ -73,7 +80,7 @@ class Split(NamedTuple):
 
 
 class Unsplit(NamedTuple):
-    """The rows of a data set before any split: their number, and their labels if they have any."""
+    """The rows of a data set before any split: their number, and their `Dataset.index`."""
 
     length: int
     labels: np.ndarray | None
@@ -93,12 +100,12 @@ class Dataset:
         notes: sentences on how the data was read.
 
     Attributes:
-        features: a read-only float copy, unscaled. float32 stays float32.
-        labels: the original values, also when `positive` is given.
+        features: (rows, d), a read-only float copy, unscaled. float32 stays float32.
+        labels: (rows,), the original values, also when `positive` is given.
         classes: the sorted distinct labels; [negative, positive] for a binary task; None for regression.
-        targets: each row's int32 index into `classes`, or its float label for regression.
-        missing: a mask of the cells of `features` that `load_dataset` filled in, or None if there are none.
-        index: each row's label in the pandas object that it came from, or its number in the file; None for arrays.
+        targets: (rows,), each row's int32 index into `classes`, or its float label for regression.
+        missing: (rows, d), a mask of the cells of `features` that `load_dataset` filled in, or None if there are none.
+        index: (rows,), each row's label in the pandas object it came from, or its number in the file; None for arrays.
         unlabelled: how many rows `load_dataset` dropped for want of a label.
         label_name: the name of the column that the labels came from, if it had one.
         schema: the columns and categories that `load_dataset` made the features from, for its `like=`.
@@ -115,7 +122,7 @@ class Dataset:
     task: str
     classes: np.ndarray | None
     targets: np.ndarray
-    positive: Any
+    positive: Label | None
     feature_names: tuple[str, ...]
     name: str
     notes: tuple[str, ...]
@@ -130,16 +137,17 @@ class Dataset:
 
     def __init__(
         self,
-        features: Any,
-        labels: Any,
+        features: "ArrayLike | pd.DataFrame",
+        labels: "ArrayLike | pd.Series",
         *,
         task: str | None = None,
-        positive: Any = None,
+        positive: Label | None = None,
         feature_names: Iterable[object] | None = None,
         name: str = "data",
         notes: Iterable[str] = (),
     ) -> None:
-        matrix, values = _check_features(features), check_labels(labels)
+        matrix = _check_features(features)
+        values = check_labels(labels)
         if len(values) != len(matrix):
             raise InputError(f"features has {len(matrix):,} rows, but there are {len(values):,} labels.")
         index = _shared_index(features, labels)
@@ -165,7 +173,7 @@ class Dataset:
             notes=tuple(notes),
         )
 
-    def _fill(self, **fields: Any) -> None:
+    def _fill(self, **fields: object) -> None:
         for value in fields.values():
             if isinstance(value, np.ndarray):
                 value.setflags(write=False)
@@ -188,7 +196,8 @@ class Dataset:
         if self.classes is None:
             task = f"regression on {self.targets.min():g} to {self.targets.max():g}"
         elif self.task == "binary":
-            (negative, positive), count = self.classes.tolist(), int(self.targets.sum())
+            negative, positive = self.classes.tolist()
+            count = int(self.targets.sum())
             task = f"binary, {positive!r} ({count:,}) against {negative!r} ({len(self) - count:,})"
         else:
             task = f"{len(self.classes)} classes"
@@ -199,7 +208,7 @@ class Dataset:
         """The rows before any split, and where these stand among them."""
         return (Unsplit(len(self), self.index), np.arange(len(self))) if self.rows is None else self._origin
 
-    def with_gaps(self, rows: Any = slice(None)) -> np.ndarray:
+    def with_gaps(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """A copy of these rows of `features`, with NaN again in the cells that were missing."""
         features = self.features[rows]
         return features.copy() if self.missing is None else np.where(self.missing[rows], np.nan, features)
@@ -209,10 +218,7 @@ class Dataset:
         """A hash of the features, their gaps, the labels, the task and the classes. Names and notes are left out."""
         classes = None if self.classes is None else self.classes.tolist()
         layout = (self.features.shape, self.features.dtype.str, self.labels.dtype.str, self.task, classes)
-        digest = hashlib.sha256(repr(layout).encode())
-        for array in (self.features, self.labels, *([] if self.missing is None else [self.missing])):
-            digest.update(np.ascontiguousarray(array).view(np.uint8).data)
-        return digest.hexdigest()
+        return hash_of(repr(layout), self.features, self.labels, b"" if self.missing is None else self.missing)
 
     def split(self, fraction: float = 0.5, key: int = 0, *, shuffle: bool = True) -> Split:
         """Shuffle the rows with the seed `key`, and put `fraction` of them in `train` and the rest in `test`.
@@ -228,7 +234,8 @@ class Dataset:
         if not 0 < count < len(self):
             raise InputError(f"fraction={fraction} of {len(self):,} rows leaves one part empty.")
         rng = np.random.default_rng(check_count("key", key, low=0))
-        order, how = (rng.permutation(len(self)), "shuffled") if shuffle else (np.arange(len(self)), "in order")
+        order = rng.permutation(len(self)) if shuffle else np.arange(len(self))
+        how = "shuffled" if shuffle else "in order"
         return Split(self._part("train", order[:count], how), self._part("test", order[count:], how))
 
     def _part(self, role: str, rows: np.ndarray, how: str) -> "Dataset":
@@ -244,14 +251,14 @@ class Dataset:
             source=self.fingerprint,
         )
 
-    def _changed(self, **fields: Any) -> "Dataset":
+    def _changed(self, **fields: object) -> "Dataset":
         """A copy with other values in these fields. It shares the rest."""
         changed = object.__new__(Dataset)
         changed._fill(**{name: value for name, value in vars(self).items() if name != "fingerprint"} | fields)
         return changed
 
 
-def _check_features(features: Any) -> np.ndarray:
+def _check_features(features: "ArrayLike | pd.DataFrame") -> np.ndarray:
     if hasattr(features, "select_dtypes"):
         other = features.select_dtypes(exclude=["number", "bool"]).columns
         if len(other):
@@ -261,12 +268,12 @@ def _check_features(features: Any) -> np.ndarray:
     return np.array(matrix.reshape(len(matrix), -1), dtype=dtype, order="C")
 
 
-def is_default_index(index: Any) -> bool:
+def is_default_index(index: "pd.Index") -> bool:
     """Whether a pandas index is 0, 1, 2, ..., as when nobody gave it labels."""
     return index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index)))
 
 
-def _shared_index(features: Any, labels: Any) -> np.ndarray | None:
+def _shared_index(features: "pd.DataFrame", labels: "pd.Series") -> np.ndarray | None:
     """The rows' labels, if pandas gave any. Two indexes are refused if pairing by position would go against them."""
     indexes = [part.index for part in (features, labels) if hasattr(part, "iloc")]
     if len(indexes) == 2 and not indexes[0].equals(indexes[1]):
@@ -286,7 +293,7 @@ TASKS = ("binary", "multiclass", "regression")
 FEW_CLASSES = 20
 
 
-def check_labels(labels: Any) -> np.ndarray:
+def check_labels(labels: "ArrayLike | pd.Series") -> np.ndarray:
     """A 1-D copy of `labels`, all text or all numbers, with none missing."""
     values = np.array(labels, dtype=object if isinstance(labels, list | tuple) else None)
     if values.ndim == 2 and values.shape[1] == 1:
@@ -320,7 +327,7 @@ def infer_task(labels: np.ndarray) -> str:
     return "multiclass" if len(values) <= FEW_CLASSES or numbered else "regression"
 
 
-def find_class(values: np.ndarray, wanted: Any) -> Any:
+def find_class(values: np.ndarray, wanted: Label) -> Label:
     """The label that `wanted` names. The text "2" names the number 2, and letter case matters only between labels."""
     known = values.tolist()
     spelling = str(wanted).strip()
@@ -336,7 +343,9 @@ def find_class(values: np.ndarray, wanted: Any) -> Any:
     return matches[0]
 
 
-def resolve_classes(labels: np.ndarray, task: str | None, positive: Any) -> tuple[str, np.ndarray | None, Any]:
+def resolve_classes(
+    labels: np.ndarray, task: str | None, positive: Label | None
+) -> tuple[str, np.ndarray | None, Label | None]:
     """The task, its classes and the positive label as `labels` spells it."""
     if task is not None:
         check_choice("task", task, TASKS)
@@ -360,7 +369,7 @@ def resolve_classes(labels: np.ndarray, task: str | None, positive: Any) -> tupl
     return task, values if values[1] == positive else values[::-1].copy(), positive
 
 
-def encode_targets(labels: np.ndarray, classes: np.ndarray | None, positive: Any) -> np.ndarray:
+def encode_targets(labels: np.ndarray, classes: np.ndarray | None, positive: Label | None) -> np.ndarray:
     """Each label's index into `classes`, or the labels as floats where there are no classes."""
     if classes is None:
         return labels if labels.dtype.kind == "f" else labels.astype(float)
@@ -393,14 +402,15 @@ def align_rows(data: Dataset, what: str, values: Any) -> Any:
     return values.iloc[row_positions(data, what, values.index)] if hasattr(values, "iloc") else values
 
 
-def row_positions(data: Dataset, what: str, index: Any) -> np.ndarray | slice:
+def row_positions(data: Dataset, what: str, index: "pd.Index") -> np.ndarray | slice:
     """Where each of the data's rows stands in `index`, which may also hold the other rows that it was split from.
 
     An index of 0, 1, 2, ... may be labels or mere positions, and is refused where the two readings differ.
     """
     whole, places = data.origin
     labels = _as_index(np.arange(whole.length) if whole.labels is None else whole.labels)
-    own, is_part = labels[places], data.rows is not None
+    own = labels[places]
+    is_part = data.rows is not None
     if index.equals(own):
         return slice(None)
     if index.equals(labels):
@@ -409,12 +419,12 @@ def row_positions(data: Dataset, what: str, index: Any) -> np.ndarray | slice:
         if len(index) == len(data) and is_part:
             return slice(None)
         if len(index) == whole.length + data.unlabelled and _is_within(labels, index):
-            _check_one_reading(what, labels.is_monotonic_increasing)
+            _check_unambiguous(what, labels.is_monotonic_increasing)
             return own.to_numpy()
         if len(index) == whole.length:
             return places
     elif _is_within(own, index):
-        _check_one_reading(what, whole.labels is not None or (is_part and len(index) == len(data)))
+        _check_unambiguous(what, whole.labels is not None or (is_part and len(index) == len(data)))
         return index.get_indexer(own)
     elif len(index) == len(data):
         # Rows that are only numbered say nothing against an index of another kind.
@@ -429,22 +439,22 @@ def row_positions(data: Dataset, what: str, index: Any) -> np.ndarray | slice:
     raise InputError(f"{what} has {len(index):,} rows, but {data.name} has {len(data):,}.")
 
 
-def _as_index(labels: np.ndarray) -> Any:
+def _as_index(labels: np.ndarray) -> "pd.Index":
     import pandas
 
     return pandas.Index(labels.tolist() if labels.dtype == object else labels)
 
 
-def _is_within(labels: Any, index: Any) -> bool:
+def _is_within(labels: "pd.Index", index: "pd.Index") -> bool:
     return index.is_unique and labels.nlevels == index.nlevels and bool(labels.isin(index).all())
 
 
-def _same_labels(one: Any, other: Any) -> bool:
+def _same_labels(one: "pd.Index", other: "pd.Index") -> bool:
     return _is_within(one, other) and _is_within(other, one)
 
 
-def _check_one_reading(what: str, is_plain: bool) -> None:
-    if not is_plain:
+def _check_unambiguous(what: str, is_unambiguous: bool) -> None:
+    if not is_unambiguous:
         raise InputError(
             f"The index of only one of {what} and the data is shuffled, so their rows could be paired in two ways. "
             f"Make both from DataFrames with one index, {_BY_POSITION}"

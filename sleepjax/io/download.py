@@ -18,14 +18,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sleepjax.errors import InputError
-from sleepjax.io.dataset import ReadOptions
+from sleepjax.io.dataset import Label, ReadOptions
 from sleepjax.io.files import TextOptions
 from sleepjax.io.formats import LabelledSheet, read_arff, read_file, read_libsvm
 from sleepjax.io.sheet import Column, Sheet, from_frame
 
 # --- Fetching ---
 
-TIMEOUT_SECONDS, REPLY_BYTES = 20, 4096
+TIMEOUT_SECONDS = 20
+REPLY_BYTES = 4096
 Result = TypeVar("Result")
 
 
@@ -53,18 +54,20 @@ def fetch(url: str, name: str, read: Callable[[Path], Result], advice: str, md5:
             return read(path)
         except InputError as error:
             raise InputError(f"{error} Delete {path} to download it again.") from None
-    reply, is_whole = b"", False
+    reply = b""
+    is_verified = False
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             partial = Path(folder) / name
             _download(url, partial, md5)
             with partial.open("rb") as file:
-                reply, is_whole = file.read(REPLY_BYTES), bool(md5)
+                reply = file.read(REPLY_BYTES)
+            is_verified = bool(md5)
             result = read(partial)
             partial.replace(path)
     except (OSError, ValueError, http.client.HTTPException) as error:
-        if is_whole and isinstance(error, InputError):  # The checksum shows that the fault is in the file itself.
+        if is_verified and isinstance(error, InputError):  # The checksum shows that the fault is in the file itself.
             raise
         failure = DownloadError(f"could not download {url} ({str(error).rstrip('.')}). {advice}")
         with contextlib.suppress(OSError, http.client.HTTPException):
@@ -101,7 +104,7 @@ def read_openml(number: int, keep: Callable[[str], bool] | None = None) -> Label
     try:
         about = fetch(openml_address(number, "api/v1/json/data"), f"openml-{number}.json", _description, advice)
     except DownloadError as error:
-        raise _own_error(error.reply) or error from None
+        raise _openml_error(error.reply) or error from None
     is_deactivated = about.get("status") == "deactivated"
     try:
         name, checksum = f"openml-{number}.arff", about.get("md5_checksum")
@@ -112,11 +115,14 @@ def read_openml(number: int, keep: Callable[[str], bool] | None = None) -> Label
                 f"OpenML has deactivated this data set, and its file cannot be had. {openml_address(number)} lists its "
                 "other versions."
             ) from None
-        raise (isinstance(error, DownloadError) and _own_error(error.reply)) or error from None
+        if isinstance(error, DownloadError):
+            raise _openml_error(error.reply) or error from None
+        raise
     present = {column.name for column in sheet.columns}
     ignored = _names(about.get("ignore_attribute"), present) + _names(about.get("row_id_attribute"), present)
     sheet = sheet.only([column for column in sheet.columns if column.name not in ignored])
-    sheet.how = f"ARFF from OpenML (data set {number}{', which OpenML has deactivated' * is_deactivated})"
+    status = ", which OpenML has deactivated" if is_deactivated else ""
+    sheet.how = f"ARFF from OpenML (data set {number}{status})"
     return LabelledSheet(sheet, tuple(_names(about.get("default_target_attribute"), present)))
 
 
@@ -127,14 +133,14 @@ def _description(path: Path) -> dict[str, Any]:
         raise InputError("the answer is not OpenML's description of a data set.") from None
 
 
-def _own_error(reply: bytes) -> InputError | None:
+def _openml_error(reply: bytes) -> InputError | None:
     """What OpenML itself says is wrong, if the reply is one of its errors."""
     if message := re.search(rb'"message"\s*:\s*"([^"]*)"|<oml:message>([^<]*)', reply):
         return InputError(f"OpenML answers: {(message[1] or message[2] or b'').decode(errors='replace')!r:.200}.")
     return None
 
 
-def _names(value: Any, present: set[str | None]) -> list[str]:
+def _names(value: str | list[str] | None, present: set[str | None]) -> list[str]:
     """The columns in a field that holds a list, a name, or names between commas."""
     texts = np.ravel(value or []).tolist()
     return [name.strip(' "') for text in texts for name in ([text] if text in present else text.split(","))]
@@ -143,7 +149,8 @@ def _names(value: Any, present: set[str | None]) -> list[str]:
 # --- The abstention paper's nine data sets, and those that scikit-learn bundles ---
 
 LIBSVM_URL = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/binary"
-HORSE, SHIP, COMPONENTS = "7", "8", 25
+HORSE, SHIP = "7", "8"  # CIFAR-10's classes
+COMPONENTS = 25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,7 +159,7 @@ class Entry:
 
     file: str
     source: int | str
-    positive: Any = None
+    positive: Label | None = None
 
 
 PAPER = {
@@ -205,7 +212,8 @@ def _address(entry: Entry) -> str:
 def _local_file(name: str, folder: Path) -> Path:
     if not folder.is_dir():
         raise InputError(f"the folder {folder} does not exist.")
-    entry, files = PAPER[name], {path.name.lower(): path for path in folder.iterdir() if path.is_file()}
+    entry = PAPER[name]
+    files = {path.name.lower(): path for path in folder.iterdir() if path.is_file()}
     for file in (entry.file, str(entry.source)):
         if file in files:
             return files[file]

@@ -3,7 +3,7 @@
 import dataclasses
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -22,11 +22,14 @@ from sleepjax.io.sheet import (
     spelling_key,
 )
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 # --- Encoding ---
 
 
 class Encoded(NamedTuple):
-    """A matrix of features, a mask of the cells that were filled in (None if none were), and the features' names."""
+    """(rows, d) features, a (rows, d) mask of the cells that were filled in (None if none were), and d names."""
 
     features: np.ndarray
     missing: np.ndarray | None
@@ -48,7 +51,7 @@ def complete_rows(sheet: Sheet, columns: Sequence[Column], label: Column, missin
 
 
 def encode_features(
-    columns: Sequence[Column], rows: np.ndarray, categories: str, notes: list[str], like: Encoded | None = None
+    columns: Sequence[Column], rows: np.ndarray, categories: str, notes: list[str], like: Dataset | None = None
 ) -> Encoded:
     """The features of `rows`. A missing number becomes its column's median, or that of the same feature in `like`."""
     one_hot = categories == "one-hot"
@@ -59,7 +62,8 @@ def encode_features(
     shape = int(rows.sum()), sum(map(len, names))
     check_cells(*shape)
     single = all(column.values.dtype == np.float32 for column in columns)
-    matrix, start, filled, unknown = np.empty(shape, np.float32 if single else float, order="F"), 0, 0, 0
+    matrix = np.empty(shape, np.float32 if single else float, order="F")
+    start = filled = unknown = 0
     for column, block in zip(columns, names, strict=True):
         values, absent = column.values[rows], column.missing[rows]
         if column.levels is not None:
@@ -82,7 +86,7 @@ def encode_features(
     return Encoded(matrix, missing, [name for block in names for name in block])
 
 
-def fill_value(like: Any, feature: int) -> float:
+def fill_value(like: Dataset, feature: int) -> float:
     """What stands in a feature's gaps: the value that the rows `like` were filled with, or else their median."""
     values = like.features[:, feature]
     if like.missing is not None and like.missing[:, feature].any():
@@ -105,11 +109,11 @@ def encode_labels(column: Column, rows: np.ndarray, as_text: bool = False) -> np
 
 # --- Encoding a table like another ---
 
-IN_USE: "weakref.WeakSet[Schema]" = weakref.WeakSet()
+IN_USE: "weakref.WeakSet[Schema]" = weakref.WeakSet()  # of the data sets still alive, for `check_read_alike`
 _ADVICE = "Read the test file as the training file was read, with load_dataset(test_file, like=train)."
 
 
-def schema_of(data: Any) -> Schema:
+def schema_of(data: object) -> Schema:
     """How `data` was read."""
     if not isinstance(data, Dataset) or data.schema is None:
         raise InputError(f"like= takes a file, or a data set that load_dataset has read, not {data!r:.80}.")
@@ -126,39 +130,39 @@ def match_columns(sheet: Sheet, schema: Schema, fields: tuple[Field, ...]) -> li
                 role = "the label" if field == schema.label else "a feature"
                 raise InputError(f"it has no column {field.name!r}, which is {role} of {schema.source}.")
         return [sheet.find(field.name) for field in fields]
-    lacks_label = schema.label not in fields and len(header) == len(schema.header) - 1
-    if len(header) + lacks_label != len(schema.header):
+    positions = [field.position for field in fields]
+    if schema.label not in fields and len(header) == len(schema.header) - 1:  # The table lacks just the label.
+        positions = [position - 1 if position > schema.label.position else position for position in positions]
+    elif len(header) != len(schema.header):
         raise InputError(f"it has {len(header)} columns, but {schema.source} has {len(schema.header)}.")
-    return [
-        sheet.columns[field.position - (lacks_label and field.position > schema.label.position)] for field in fields
-    ]
+    return [sheet.columns[position] for position in positions]
 
 
-def columns_like(sheet: Sheet, schema: Schema, recipe: ReadOptions, notes: list[str]) -> tuple[list[Column], Column]:
+def columns_like(sheet: Sheet, schema: Schema, options: ReadOptions, notes: list[str]) -> tuple[list[Column], Column]:
     """The feature columns and the label, in the order and the spelling of `schema`. New categories are still there."""
     fields = (*schema.columns, schema.label)
-    if recipe.label is None:
+    if options.label is None:
         found = match_columns(sheet, schema, fields)
     else:
-        found = [*match_columns(sheet, schema, schema.columns), sheet.find(recipe.label)]
+        found = [*match_columns(sheet, schema, schema.columns), sheet.find(options.label)]
     numeric = [column for field, column in zip(schema.columns, found, strict=False) if field.levels is None]
-    changed = {*found[:-1]} & {found[-1], *sheet.find_all(recipe.drop)} | {*numeric} & {
-        *sheet.find_all(recipe.categorical)
-    }
-    if changed or recipe.categories != schema.options.categories:
+    removed = set(found[:-1]) & {found[-1], *sheet.find_all(options.drop)}
+    made_categorical = set(numeric) & set(sheet.find_all(options.categorical))
+    if removed or made_categorical or options.categories != schema.options.categories:
         raise InputError(
             f"like= keeps the features of {schema.source}. Pass the options that change them when reading it."
         )
     notes.append(f"Read as {sheet.how}, and like {schema.source}; the label is {found[-1]}.")
     if unused := [column for column in sheet.columns if column not in found]:
         notes.append(f"Left out: {list_columns(unused)}.")
-    *columns, label = (_spelt_like(sheet, *pair, recipe.text.spellings) for pair in zip(found, fields, strict=True))
+    *columns, label = (_spelt_like(sheet, *pair, options.text.spellings) for pair in zip(found, fields, strict=True))
     return columns, label
 
 
 def features_like(data: Dataset, columns: list[Column], rows: np.ndarray, notes: list[str]) -> Encoded:
     """The features of `rows` in the layout of `data`. A category that it lacks counts as missing."""
-    schema, coded, new = schema_of(data), [], []
+    schema = schema_of(data)
+    coded, new = [], []
     for column, field in zip(columns, schema.columns, strict=True):
         if field.levels is not None and column.levels is not None:
             known = {level: code for code, level in enumerate(field.levels)}
@@ -168,7 +172,7 @@ def features_like(data: Dataset, columns: list[Column], rows: np.ndarray, notes:
         coded.append(column)
     if new:
         notes.append(f"Categories that {schema.source} lacks count as missing: {', '.join(new):.200}.")
-    return encode_features(coded, rows, schema.options.categories, notes, Encoded(data.features, data.missing, []))
+    return encode_features(coded, rows, schema.options.categories, notes, data)
 
 
 def labels_like(data: Dataset, sheet: Sheet, label: Column, rows: np.ndarray) -> np.ndarray:
@@ -185,7 +189,7 @@ def labels_like(data: Dataset, sheet: Sheet, label: Column, rows: np.ndarray) ->
     return labels
 
 
-def encode_rows(data: Dataset, table: Any) -> Encoded:
+def encode_rows(data: Dataset, table: "np.ndarray | pd.DataFrame") -> Encoded:
     """The features of a DataFrame or matrix of raw rows, which need no label, as `data` was encoded."""
     schema = schema_of(data)
     sheet = from_array(table) if isinstance(table, np.ndarray) else from_frame(table)
@@ -204,7 +208,9 @@ def _spelt_like(sheet: Sheet, column: Column, field: Field, spellings: str | Non
             column = Column(column.position, column.name, np.array([*numbers, np.nan])[column.values])
         check_finite(sheet, column)
         return dataclasses.replace(column, name=field.name)
-    known, column = set(field.levels), as_categories(column) if column.levels is None else column
+    if column.levels is None:
+        column = as_categories(column)
+    known = set(field.levels)
     same_number = {plain_number(level): level for level in field.levels}
     same_word = {spelling_key(level): level for level in field.levels}
     texts: list[str | None] = []
@@ -236,7 +242,7 @@ def check_read_alike(model: str, data: Dataset) -> None:
     if own is None or own.is_from_like or data.source is not None:
         return
     differences = {
-        other: _difference(other, own) for other in IN_USE if other is not own and _shape(other) == _shape(own)
+        other: _difference(other, own) for other in IN_USE if other is not own and _outline(other) == _outline(own)
     }
     if differences and all(differences.values()):
         other = min(differences, key=lambda schema: schema.source)
@@ -246,9 +252,11 @@ def check_read_alike(model: str, data: Dataset) -> None:
         )
 
 
-def _shape(schema: Schema) -> tuple[Any, ...]:
+def _outline(schema: Schema) -> tuple[int, list[str]]:
     """What two files of one data set have in common, if a model fitted on one would run on the other."""
-    width = sum(len(field.levels or " ") for field in schema.columns) * (schema.options.categories == "one-hot")
+    width = 0
+    if schema.options.categories == "one-hot":
+        width = sum(len(field.levels) if field.levels else 1 for field in schema.columns)
     return width, sorted(field.name or "" for field in schema.columns)
 
 

@@ -7,18 +7,20 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from sleepjax.errors import InputError, unknown_name
-from sleepjax.io.dataset import ReadOptions, Schema
+from sleepjax.io.dataset import Label, ReadOptions, Schema
 from sleepjax.io.delimited import csv_line, read_csv_lines, read_delimited
 from sleepjax.io.dialect import NumberedLine, sample_lines
 from sleepjax.io.files import TextOptions, format_suffix, open_text
 from sleepjax.io.sheet import (
     BINARY_SUFFIXES,
     Column,
+    Handle,
+    Handles,
     Sheet,
     check_cells,
     clean_text,
@@ -32,7 +34,8 @@ from sleepjax.io.sheet import (
 # A date and a time of day, such as 2010/01/01 00:00, are not a label and a feature.
 LIBSVM_ROW = re.compile(r"\s*(?!\S*\d[-/.]\d+[-/.]\d)[^\s:;]+(\s+qid:\d+)?(\s+\d+:[^\s:]+)+\s*(#.*\s*)?")
 MULTI_LABEL = re.compile(rb"^[ \t]*(\d+(?:,\d+)+)(?:[ \t]+\d+:[^\s,]+)*[ \t]*$", re.MULTILINE)
-FEATURE_ARRAYS, LABEL_ARRAYS = ("x", "features", "data", "arr_0"), ("y", "labels", "label", "target", "arr_1")
+FEATURE_ARRAYS = ("x", "features", "data", "arr_0")
+LABEL_ARRAYS = ("y", "labels", "label", "target", "arr_1")
 
 
 class LabelledSheet(NamedTuple):
@@ -48,32 +51,32 @@ class LabelledSheet(NamedTuple):
 
     sheet: Sheet
     labels: tuple[str, ...] = ()
-    positive: Any = None
+    positive: Label | None = None
     rest_are_features: bool = False
     first_index: int | None = None
     label_is_last: bool = False
 
 
 def read_file(
-    path: Path, recipe: ReadOptions, like: Schema | None = None, as_text: Collection[int] = ()
+    path: Path, options: ReadOptions, like: Schema | None = None, as_text: Collection[int] = ()
 ) -> LabelledSheet:
-    """Binary formats are told by their suffix, and text formats by their content."""
-    options = recipe.text
+    """The table in a file. Binary formats are told by their suffix, and text formats by their content."""
     if format_suffix(path) == ".npz":
-        return _read_npz(path, recipe.label)
+        return _read_npz(path, options.label)
     if format_suffix(path) in BINARY_SUFFIXES:
         return LabelledSheet(read_binary(path))
-    with open_text(path, options.encoding) as stream:
+    with open_text(path, options.text.encoding) as stream:
         lines = [line for line in sample_lines(stream) if line.strip() and line.lstrip()[0] not in "#%"]
     if any(line.lstrip().lower().startswith(("@relation", "@attribute")) for line in lines[:5]):
-        return read_arff(path, options.encoding)
-    sparse = sum(bool(LIBSVM_ROW.fullmatch(line)) for line in lines)
-    if options.sep is None and 2 * sparse > sum(len(line.split("#")[0].split()) > 1 for line in lines):
-        return read_libsvm(path, options, like)
-    named = [recipe.label, recipe.drop, recipe.keep, recipe.categorical]
+        return read_arff(path, options.text.encoding)
+    libsvm_rows = sum(bool(LIBSVM_ROW.fullmatch(line)) for line in lines)
+    rows_with_spaces = sum(len(line.split("#")[0].split()) > 1 for line in lines)
+    if options.text.sep is None and 2 * libsvm_rows > rows_with_spaces:
+        return read_libsvm(path, options.text, like)
+    named: list[Handles] = [options.label, options.drop, options.keep, options.categorical]
     if like is not None:
         named = [field.name for field in (*like.columns, like.label)]
-    return LabelledSheet(read_delimited(path, options, as_text=as_text, named=named))
+    return LabelledSheet(read_delimited(path, options.text, as_text=as_text, named=named))
 
 
 def read_libsvm(path: Path, options: TextOptions, like: Schema | None = None) -> LabelledSheet:
@@ -96,7 +99,7 @@ def read_libsvm(path: Path, options: TextOptions, like: Schema | None = None) ->
         raise InputError(
             f"line {line} is not a LIBSVM row, `label index:value ...` ({error}). skip= passes over a title."
         ) from None
-    first = int(sparse.indices.min(initial=1) > 0 and sparse.shape[1] > 1)
+    first = 1 if sparse.indices.min(initial=1) > 0 and sparse.shape[1] > 1 else 0  # the first feature's number
     if like is not None and like.first_index is not None:
         if first < like.first_index:
             raise InputError(f"it numbers its features from 0, but {like.source} numbers them from 1.")
@@ -110,7 +113,8 @@ def read_libsvm(path: Path, options: TextOptions, like: Schema | None = None) ->
     )
 
 
-def _read_npz(path: Path, label: Any) -> LabelledSheet:
+def _read_npz(path: Path, label: Handle | None) -> LabelledSheet:
+    """One table, or a matrix of features and a vector of labels, told by their names or else by their shapes."""
     arrays = load_numpy(path)
     arrays = arrays if isinstance(arrays, dict) else {"table": arrays}
     if len(arrays) == 1:
@@ -118,12 +122,15 @@ def _read_npz(path: Path, label: Any) -> LabelledSheet:
     if label is not None and label not in arrays:
         raise unknown_name("array", label, arrays)
     vectors = [name for name, array in arrays.items() if array.ndim == 1 or array.shape[1:] == (1,)]
-    labels = [label] if label is not None else [name for name in vectors if name.lower() in LABEL_ARRAYS] or vectors
+    labels = (
+        [str(label)] if label is not None else [name for name in vectors if name.lower() in LABEL_ARRAYS] or vectors
+    )
     others = [name for name, array in arrays.items() if name not in labels and array.ndim == 2]
     features = [name for name in others if name.lower() in FEATURE_ARRAYS] or others
     if len(labels) != 1 or len(features) != 1:
         raise InputError(f"it holds {', '.join(arrays)}. Save a matrix X and a vector y, or name the vector by label=.")
-    table, values = from_array(arrays[features[0]], f"the NumPy array {features[0]!r}"), arrays[labels[0]]
+    table = from_array(arrays[features[0]], f"the NumPy array {features[0]!r}")
+    values = arrays[labels[0]]
     if values.size != len(table):
         raise InputError(f"{features[0]} has {len(table):,} rows, but {labels[0]} has shape {values.shape}.")
     table.columns.append(to_column(len(table.columns), labels[0], values.ravel()))
@@ -163,12 +170,12 @@ class Attribute:
 
 def read_arff(path: Path, encoding: str, keep: Callable[[str], bool] | None = None) -> LabelledSheet:
     """The table in an ARFF or KEEL file. If `keep` is given, it is shown each row as CSV, and chooses those to read."""
-    attributes, roles, start = _read_header(path, encoding)
+    attributes, roles, start = _read_arff_header(path, encoding)
     omitted = [attribute.levels[0] if attribute.levels else "0" for attribute in attributes]
     is_text = [attribute.kind != "numeric" for attribute in attributes]
 
     def lines() -> Iterator[NumberedLine]:
-        for number, line in _lines(path, encoding):
+        for number, line in _arff_lines(path, encoding):
             if number > start and line.lower() != "@end":
                 row = _row_as_csv(number, line, omitted, is_text)
                 if keep is None or keep(row):
@@ -213,7 +220,7 @@ def _distinct_names(values: Sequence[str]) -> dict[str, str]:
     return {value: name if name == value or counts[name] == 1 else ascii(value) for value, name in plain.items()}
 
 
-def _lines(path: Path, encoding: str) -> Iterator[NumberedLine]:
+def _arff_lines(path: Path, encoding: str) -> Iterator[NumberedLine]:
     with open_text(path, encoding) as stream:
         for number, line in enumerate(stream, 1):
             if "%" in line and (match := BEFORE_COMMENT.match(line)):
@@ -222,11 +229,12 @@ def _lines(path: Path, encoding: str) -> Iterator[NumberedLine]:
                 yield number, line
 
 
-def _read_header(path: Path, encoding: str) -> tuple[list[Attribute], dict[str, list[str]], int]:
+def _read_arff_header(path: Path, encoding: str) -> tuple[list[Attribute], dict[str, list[str]], int]:
+    """The attributes, the names of those that are declared as "input" or "output", and the line of @data."""
     attributes: list[Attribute] = []
     roles: dict[str, list[str]] = {}
     labels = 0
-    for number, line in _lines(path, encoding):
+    for number, line in _arff_lines(path, encoding):
         if line.lower() == "@data" and attributes:
             if labels:
                 roles["output"] = [one.name for one in (attributes[:labels] if labels > 0 else attributes[labels:])]

@@ -5,10 +5,10 @@ import io
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,9 @@ from sleepjax.io.files import (
 from sleepjax.io.graph_tables import IGNORE, PROBABILITY_WORDS, holds_matrix, read_edges, read_matrix
 from sleepjax.io.sheet import BINARY_SUFFIXES, Sheet, name_key, read_binary
 
+if TYPE_CHECKING:
+    import networkx as nx
+
 
 def load(
     path: str | os.PathLike[str],
@@ -37,10 +40,10 @@ def load(
     directed: bool | None = None,
     self_loops: bool | None = None,
     weights: str | None = None,
-    nodes: Iterable[Any] | None = None,
+    nodes: Iterable[Hashable] | None = None,
     named: bool = False,
     quiet: bool = False,
-    **text_options: Any,
+    **text_options: object,
 ) -> Matrix:
     """The graph in a file of edges (`src dst` or `src dst p` on each line) or of a K x K matrix.
 
@@ -70,7 +73,8 @@ def load(
     if not isinstance(weights, str | None):
         raise InputError(f"weights must be 'ignore' or the name of a column, not {weights!r:.60}.")
     own_options = ("kind", "directed", "self_loops", "weights", "nodes", "named", "quiet")
-    options, file = TextOptions.from_keywords(text_options, own_options), existing_file(path)
+    options = TextOptions.from_keywords(text_options, own_options)
+    file = existing_file(path)
     nodes = None if nodes is None else check_names(nodes)
     with errors_about(file.name):
         found, how = read_or_refuse(
@@ -86,9 +90,9 @@ def load(
         if isinstance(found, EdgeList):
             edges = found if nodes is None else found.among(nodes)
             graph = Matrix(edges.matrix(self_loops), edges.names)
-            what = f"{_in_words(edges)}, {'no ' * (self_loops is False)}self-loops added"
+            what = f"{_in_words(edges)}, {'no self-loops' if self_loops is False else 'self-loops'} added"
         else:
-            graph = _adjusted(found, nodes, directed, self_loops)
+            graph = _matrix_with_options(found, nodes, directed, self_loops)
             what = f"a matrix with {'self-loops added' if self_loops else 'its diagonal as given'}"
     announce(f"{file.name}: {graph.num_arms:,} nodes, {what}; read as {how}.", quiet)
     return graph
@@ -121,12 +125,19 @@ def _read(
 
 
 def _in_words(edges: EdgeList) -> str:
-    way = "directed" if np.all(edges.directed) else "partly directed" if np.any(edges.directed) else "undirected"
-    is_chancy = edges.chances is not None and bool((edges.chances < 1).any())
-    return f"{len(edges.sources):,} {way} edges{' with probabilities' * is_chancy}"
+    if np.all(edges.directed):
+        way = "directed"
+    elif np.any(edges.directed):
+        way = "partly directed"
+    else:
+        way = "undirected"
+    is_stochastic = edges.chances is not None and (edges.chances < 1).any()
+    return f"{len(edges.sources):,} {way} edges" + (" with probabilities" if is_stochastic else "")
 
 
-def _adjusted(graph: Matrix, nodes: Any, directed: bool | None, self_loops: bool | None) -> Matrix:
+def _matrix_with_options(
+    graph: Matrix, nodes: Iterable[Hashable] | None, directed: bool | None, self_loops: bool | None
+) -> Matrix:
     matrix = graph.probabilities
     if nodes is not None:
         raise InputError("nodes= is for edge lists, and this is a matrix.")
@@ -167,7 +178,7 @@ def _text(file: Path, encoding: str) -> str:
         return stream.read()
 
 
-def _matrix_market(file: Path, encoding: str, weights: str | None) -> EdgeList | Matrix:
+def _read_matrix_market(file: Path, encoding: str, weights: str | None) -> EdgeList | Matrix:
     from scipy.io import mminfo, mmread
 
     if weights not in (None, "ignore"):
@@ -189,7 +200,7 @@ def _matrix_market(file: Path, encoding: str, weights: str | None) -> EdgeList |
     return Matrix(matrix)
 
 
-def _gml(file: Path, encoding: str, weights: str | None) -> EdgeList:
+def _read_gml(file: Path, encoding: str, weights: str | None) -> EdgeList:
     import networkx as nx
 
     with _parsing("GML"):  # many files repeat an edge without declaring that they may
@@ -198,7 +209,7 @@ def _gml(file: Path, encoding: str, weights: str | None) -> EdgeList:
     return _networkx_edges(graph, weights)
 
 
-def _graphml(file: Path, encoding: str, weights: str | None) -> EdgeList:
+def _read_graphml(file: Path, encoding: str, weights: str | None) -> EdgeList:
     import networkx as nx
 
     with open_bytes(file) as stream, _parsing("GraphML"):  # XML names its own encoding
@@ -206,18 +217,16 @@ def _graphml(file: Path, encoding: str, weights: str | None) -> EdgeList:
     return _networkx_edges(graph, weights, graph.graph.get("edge_default"))
 
 
-def _pajek(file: Path, encoding: str, weights: str | None) -> EdgeList:
-    return read_pajek(_text(file, encoding), weights)
-
-
-def _networkx_edges(graph: Any, weights: str | None, defaults: dict[str, Any] | None = None) -> EdgeList:
-    """A parsed graph's edges."""
+def _networkx_edges(graph: "nx.Graph", weights: str | None, defaults: dict[str, object] | None = None) -> EdgeList:
+    """The edges of a graph that NetworkX has parsed. `defaults` holds the attributes of edges that give none."""
     import networkx as nx
 
     names = node_names([data.get("label") for _, data in graph.nodes(data=True)], graph)
-    graph, attributes = nx.relabel_nodes(graph, dict(zip(graph, names, strict=True))), set()
+    graph = nx.relabel_nodes(graph, dict(zip(graph, names, strict=True)))
+    attributes = set()
     for *_, data in graph.edges(data=True):
-        data |= (defaults or {}) | data
+        for name, value in (defaults or {}).items():
+            data.setdefault(name, value)
         attributes.update(data)
     called = (
         sorted(name for name in attributes if name_key(name) in PROBABILITY_WORDS) if weights is None else [weights]
@@ -230,14 +239,6 @@ def _networkx_edges(graph: Any, weights: str | None, defaults: dict[str, Any] | 
         return EdgeList.of_networkx(graph, called[0])
     except InputError as error:
         raise InputError(f"{error} {IGNORE}") from None
-
-
-READERS: dict[str, Callable[[Path, str, str | None], EdgeList | Matrix]] = {
-    "Matrix Market": _matrix_market,
-    "GML": _gml,
-    "GraphML": _graphml,
-    "Pajek": _pajek,
-}
 
 
 # --- Pajek. NetworkX reads only one section of edges, and only one mode ---
@@ -261,15 +262,15 @@ class Edge(NamedTuple):
     weight: str = "1"
 
 
-def read_pajek(text: str, weights: str | None) -> EdgeList:
+def _read_pajek(file: Path, encoding: str, weights: str | None) -> EdgeList:
     """The edges of all sections. `*Vertices n m` declares two modes, of which the first has m vertices."""
-    (head, *vertices), *sections = _sections(text)
-    size = check_size(_whole(head, 1))
-    first_mode = _whole(head, 2) if len(head.words) > 2 and head.words[2].isdecimal() else 0
+    (head, *vertices), *sections = _pajek_sections(_text(file, encoding))
+    size = check_size(_integer(head, 1))
+    first_mode = _integer(head, 2) if len(head.words) > 2 and head.words[2].isdecimal() else 0
     if first_mode > size:
         raise InputError(f"line {head.number} puts {first_mode:,} of its {size:,} vertices in the first mode.")
     first_mode = 0 if first_mode == size else first_mode
-    labels = {_whole(line, 0): line.words[1] for line in vertices if len(line.words) > 1}
+    labels = {_integer(line, 0): line.words[1] for line in vertices if len(line.words) > 1}
     edges = [edge for section in sections for edge in _edges(section, size, first_mode, weights)]
     for edge in edges:
         low, high = sorted((edge.source, edge.target))
@@ -283,11 +284,11 @@ def read_pajek(text: str, weights: str | None) -> EdgeList:
     numbers = range(1, size + 1)
     names = node_names([labels.get(number, number) for number in numbers], numbers)
     sources, targets = np.array([(edge.source, edge.target) for edge in edges], np.int32).reshape(-1, 2).T - 1
-    chances = None if weights == "ignore" else np.array([_chance(edge) for edge in edges], np.float32)
+    chances = None if weights == "ignore" else np.array([_probability(edge) for edge in edges], np.float32)
     return EdgeList(names, sources, targets, chances, np.array([edge.directed for edge in edges], bool)).among(names)
 
 
-def _sections(text: str) -> list[list[Line]]:
+def _pajek_sections(text: str) -> list[list[Line]]:
     """The network's `*Vertices` and its sections of edges, each beginning with its heading."""
     sections: list[list[Line]] = []
     is_network = True
@@ -319,12 +320,12 @@ def _edges(section: list[Line], size: int, first_mode: int, weights: str | None)
         raise InputError(f"its {head.words[0]} section is not read. Save it with *Arcs or *Edges.")
     directed = heading.startswith("*arcs")
     for number, words in lines:
-        line = Line(number, words[words[0].endswith(":") :])  # "2:" numbers a relation.
+        line = Line(number, words[1:] if words[0].endswith(":") else words)  # "2:" numbers a relation.
         if heading.endswith("list"):
-            targets = (_whole(line, place) for place in range(1, len(line.words)))
-            yield from (Edge(number, _whole(line, 0), target, directed) for target in targets)
+            targets = (_integer(line, place) for place in range(1, len(line.words)))
+            yield from (Edge(number, _integer(line, 0), target, directed) for target in targets)
         else:
-            yield Edge(number, _whole(line, 0), _whole(line, 1), directed, _weight(line, weights))
+            yield Edge(number, _integer(line, 0), _integer(line, 1), directed, _weight(line, weights))
 
 
 def _matrix_edges(head: Line, lines: list[Line], size: int, first_mode: int) -> Iterator[Edge]:
@@ -351,16 +352,24 @@ def _weight(line: Line, weights: str | None) -> str:
     raise InputError(f"the edge on line {line.number} has no attribute {weights!r}.")
 
 
-def _whole(line: Line, place: int) -> int:
+def _integer(line: Line, place: int) -> int:
     if place >= len(line.words) or not line.words[place].isdecimal():
         raise InputError(f"line {line.number} is {' '.join(line.words)!r:.60}, where vertices' numbers are expected.")
     return int(line.words[place])
 
 
-def _chance(edge: Edge) -> float:
+def _probability(edge: Edge) -> float:
     try:
         if 0 <= float(edge.weight) <= 1:
             return float(edge.weight)
     except ValueError:
         pass
     raise InputError(f"line {edge.line} has {edge.weight:.40}, which is not a probability. {IGNORE}")
+
+
+READERS: dict[str, Callable[[Path, str, str | None], EdgeList | Matrix]] = {
+    "Matrix Market": _read_matrix_market,
+    "GML": _read_gml,
+    "GraphML": _read_graphml,
+    "Pajek": _read_pajek,
+}

@@ -2,8 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
@@ -31,22 +30,24 @@ def read_edges(
     directed: bool | None,
 ) -> EdgeList:
     """The edges in `sheet`. `read_again` gives it with some columns as text, and the rest are `load`'s options."""
-    if any(re.match(r"bip\b", line) for line in _remarks(sheet)):
+    if any(re.match(r"bip\b", line) for line in _comment_texts(sheet)):
         raise InputError("it declares itself bipartite, so one number names two nodes. Give them names apart.")
-    source, target, others = _columns(sheet)
-    each_way = next((column for column in others if _directions(column)), None)
-    chance = _probability_column(sheet, [column for column in others if column is not each_way], weights)
+    source, target, others = _edge_columns(sheet)
+    direction_column = next((column for column in others if _directions(column)), None)
+    chance = _probability_column(sheet, [column for column in others if column is not direction_column], weights)
     names, (sources, targets) = _nodes(sheet, read_again, (source, target), named, options.spellings)
     if source.name is None or not has_edge_header(sheet):
-        _refuse_counts(sheet, options)
+        _refuse_row_of_counts(sheet, options)
     chances = None if chance is None else read_probabilities(sheet, [chance])[:, 0].astype(np.float32)
-    edges = EdgeList(names, sources, targets, chances, directed)
+    edges = EdgeList(names, sources, targets, chances, bool(directed))
     if directed is not None:
         return edges
-    ways = [] if each_way is None else _directions(each_way)
-    if not ways or None in ways:
-        usual = _usual_direction(sheet, edges, np.array([way is None for way in ways] or [True]))
-        return dataclasses.replace(edges, directed=np.array([usual if way is None else way for way in ways] or usual))
+    if direction_column is None:
+        return dataclasses.replace(edges, directed=_default_direction(sheet, edges, np.ones(len(sheet), bool)))
+    ways = _directions(direction_column)
+    if None in ways:
+        default = _default_direction(sheet, edges, np.array([way is None for way in ways]))
+        ways = [default if way is None else way for way in ways]
     return dataclasses.replace(edges, directed=np.array(ways))
 
 
@@ -60,6 +61,7 @@ def has_edge_header(sheet: Sheet) -> bool:
 
 
 def cell_texts(column: Column) -> list[str]:
+    """Each cell as text, and "" where it is missing."""
     if column.levels is None:
         return ["" if np.isnan(value) else f"{value:.17g}" for value in column.values]
     return ["" if code < 0 else column.levels[code] for code in column.values]
@@ -77,9 +79,10 @@ def _no_probabilities(cause: str, other_fix: str = "") -> Refusal:
     return Refusal(f"{cause} {IGNORE} {other_fix}".strip(), assume={"weights": "ignore"})
 
 
-def _columns(sheet: Sheet) -> tuple[Column, Column, list[Column]]:
+def _edge_columns(sheet: Sheet) -> tuple[Column, Column, list[Column]]:
     """The source, the target and the other columns: by name where the header gives names, else in that order."""
-    columns = [column for column in sheet.columns[int(sheet.has_row_names()) :] if column.levels != ("{}",)]
+    columns = sheet.columns[1:] if sheet.has_row_names() else sheet.columns
+    columns = [column for column in columns if column.levels != ("{}",)]  # NetworkX writes {} for no attributes.
     if has_edge_header(sheet):
         sources, targets = _columns_named(sheet.columns, SOURCE_WORDS), _columns_named(sheet.columns, TARGET_WORDS)
         ends = [min(sources, key=_rank(SOURCE_WORDS)), min(targets, key=_rank(TARGET_WORDS))]
@@ -140,7 +143,7 @@ def _probability_column(sheet: Sheet, others: list[Column], weights: str | None)
 
 def _nodes(
     sheet: Sheet, read_again: Callable[..., Sheet], ends: tuple[Column, Column], named: bool, spellings: str | None
-) -> tuple[list[Any], np.ndarray]:
+) -> tuple[list[Hashable], np.ndarray]:
     """The nodes, which are whole numbers or names, in sorted order; and the places of the sources and the targets."""
     for end in () if named else ends:
         if sheet.is_mostly_numbers(end):
@@ -166,7 +169,7 @@ def _nodes(
     return list(column.levels or ()), column.values.reshape(2, -1)
 
 
-def _refuse_counts(sheet: Sheet, options: TextOptions) -> None:
+def _refuse_row_of_counts(sheet: Sheet, options: TextOptions) -> None:
     """Refuse a first row that could as well give the numbers of nodes and edges."""
     columns = sheet.columns
     if options.header is not None or options.skip is not None or sheet.lines is None or len(sheet) < 3:
@@ -176,7 +179,8 @@ def _refuse_counts(sheet: Sheet, options: TextOptions) -> None:
     first = [float(column.values[0]) for column in columns if column.levels is None]
     rest = np.concatenate([column.values[1:] for column in columns[:2]])
     for place in (place for place, value in enumerate(first) if value == len(sheet) - 1):
-        sizes = (first[:place] + first[place + 1 :])[: 1 + (place == 2)]
+        # The other number counts the nodes; or, in "rows columns entries", the other two do.
+        sizes = first[:2] if place == 2 else [first[1 - place]]
         if min(sizes) >= max(rest.max(), len(np.unique(rest))):
             raise Refusal(
                 f"line {sheet.lines[0]} may be an edge, or may count {sizes[0]:.0f} nodes and {len(sheet) - 1} edges. "
@@ -186,29 +190,36 @@ def _refuse_counts(sheet: Sheet, options: TextOptions) -> None:
             )
 
 
-def _remarks(sheet: Sheet) -> list[str]:
+def _comment_texts(sheet: Sheet) -> list[str]:
     return [comment.casefold().lstrip("#%/ \t\"'") for comment in sheet.comments]
 
 
-def _usual_direction(sheet: Sheet, edges: EdgeList, rows: np.ndarray) -> bool:
-    """Whether the edges in the mask `rows` are directed: as a line above them begins by saying, or by their form."""
-    declared, mentioned = set[bool](), set[bool]()
-    for line in _remarks(sheet):
+def _default_direction(sheet: Sheet, edges: EdgeList, rows: np.ndarray) -> bool:
+    """Whether the edges in the mask `rows` are directed, by the comments above them or else by their form.
+
+    A comment that begins with a direction declares it. One that only mentions a direction counts as evidence.
+    """
+    declared: set[bool] = set()
+    mentioned: set[bool] = set()
+    for line in _comment_texts(sheet):
         if konect := re.match(r"(sym|asym)\b", line):
             declared.add(konect[1] == "asym")
         for found in _MENTION.finditer(line):
-            (mentioned if found.start() else declared).add(bool(found[1]) == bool(found[2]))
-    ways, cause = declared or mentioned | {edges.chances is not None}, "its first lines leave in doubt whether"
-    if not declared and edges.chances is None:
+            is_directed = bool(found[1]) == bool(found[2])  # as in "directed", or "undirected: false"
+            (declared if found.start() == 0 else mentioned).add(is_directed)
+    has_probabilities = edges.chances is not None
+    readings = declared or mentioned | {has_probabilities}
+    cause = "its first lines leave in doubt whether"
+    if not declared and not has_probabilities:
         mutual, pairs = _count_mutual(edges, rows)
         if mutual == pairs:
             return False  # Both readings give the same graph.
         if mutual:  # A directed graph looks like this, and so does an undirected one with some edges repeated.
-            ways = mentioned or {True, False}
+            readings = mentioned or {True, False}
             cause = f"it lists {mutual:,} of its {pairs:,} pairs both ways, which leaves in doubt whether"
-    if len(ways) > 1:
+    if len(readings) > 1:
         raise Refusal(f"{cause} it is directed. Pass directed=True or directed=False.", assume={"directed": True})
-    return ways.pop()
+    return readings.pop()
 
 
 def _count_mutual(edges: EdgeList, rows: np.ndarray) -> tuple[int, int]:
@@ -263,7 +274,7 @@ def _has_node_names(sheet: Sheet) -> bool:
 def read_matrix(sheet: Sheet, weights: str | None) -> Matrix:
     """The matrix, in the order of its rows. With `weights="ignore"` every entry but 0 is a certain edge."""
     labelled = _has_node_names(sheet)
-    columns = sheet.columns[int(labelled) :]
+    columns = sheet.columns[1:] if labelled else sheet.columns
     if not labelled and columns[0].levels is not None and not sheet.is_mostly_numbers(columns[0]):
         raise InputError(f"it names {len(sheet):,} rows and {len(columns) - 1:,} columns, so is not a square matrix.")
     if len(columns) != len(sheet):
@@ -274,7 +285,7 @@ def read_matrix(sheet: Sheet, weights: str | None) -> Matrix:
     if weights not in (None, "ignore"):
         raise InputError(f"weights={weights!r} names a column of an edge list, and this is a matrix.")
     matrix = sheet.numbers(columns) != 0 if weights else read_probabilities(sheet, columns)
-    names: list[Any] | None = [column.name for column in columns] if columns[0].name is not None else None
+    names = [column.name or "" for column in columns] if columns[0].name is not None else None
     if labelled:
         rows = cell_texts(sheet.columns[0])
         if names is not None and set(names) != set(rows):
@@ -288,5 +299,5 @@ def read_matrix(sheet: Sheet, weights: str | None) -> Matrix:
             matrix = matrix[:, [position[name] for name in rows]]
         names = rows
     if names is not None and all(name.isdecimal() for name in names):
-        names = [int(name) for name in names]
+        return Matrix(matrix, [int(name) for name in names])
     return Matrix(matrix, names)

@@ -1,4 +1,8 @@
-"""`load_dataset`: from a file, a name or a DataFrame to a Dataset."""
+"""`load_dataset`: from a file, a name or a DataFrame to a `Dataset`.
+
+The source is read into a `Sheet` (formats.py or download.py), its label and features are chosen (columns.py), and those
+become arrays (encoding.py).
+"""
 
 import dataclasses
 import difflib
@@ -6,14 +10,14 @@ import inspect
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, Union
 
 import numpy as np
 
 from sleepjax.errors import InputError, check_choice
 from sleepjax.io import download
 from sleepjax.io.columns import choose_columns
-from sleepjax.io.dataset import Dataset, Field, ReadOptions, Schema, encode_targets, resolve_classes
+from sleepjax.io.dataset import Dataset, Field, Label, ReadOptions, Schema, encode_targets, resolve_classes
 from sleepjax.io.encoding import (
     IN_USE,
     columns_like,
@@ -25,21 +29,34 @@ from sleepjax.io.encoding import (
     match_columns,
     schema_of,
 )
-from sleepjax.io.files import TextOptions, announce, errors_about, existing_file, read_or_refuse, uncompressed_name
+from sleepjax.io.files import (
+    Assumed,
+    TextOptions,
+    announce,
+    errors_about,
+    existing_file,
+    read_or_refuse,
+    uncompressed_name,
+)
 from sleepjax.io.formats import LabelledSheet, read_file
-from sleepjax.io.sheet import from_array, from_frame, without_totals
+from sleepjax.io.sheet import Handles, each_handle, from_array, from_frame, without_totals
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Source: TypeAlias = Union[str, os.PathLike[str], np.ndarray, "pd.DataFrame"]
 
 
 def load_dataset(
-    source: Any,
+    source: Source | Dataset,
     *,
-    like: Any = None,
+    like: Source | Dataset | None = None,
     label: str | int | None = None,
-    positive: Any = None,
+    positive: Label | None = None,
     task: str | None = None,
-    drop: Any = (),
-    keep: Any = (),
-    categorical: Any = (),
+    drop: Handles = (),
+    keep: Handles = (),
+    categorical: Handles = (),
     categories: str | None = None,
     missing: str | None = None,
     totals: str | None = None,
@@ -91,75 +108,87 @@ def load_dataset(
         >>> load_dataset("digits", positive=8, quiet=True)
         <Dataset 'digits': 1,797 rows x 64 features, binary, 8 (174) against 'not 8' (1,623)>
     """
-    options = TextOptions.from_keywords(text_options, tuple(inspect.signature(load_dataset).parameters)[1:-1])
+    text = TextOptions.from_keywords(text_options, tuple(inspect.signature(load_dataset).parameters)[1:-1])
     check_choice("categories", categories, (None, "one-hot", "codes"))
     check_choice("missing", missing, (None, "fill", "drop", "error"))
     if isinstance(source, Dataset):
-        if label is not None or like is not None or np.size(drop) or np.size(categorical):
+        if label is not None or like is not None or each_handle(drop) or each_handle(categorical):
             raise InputError("A Dataset's columns are settled, so like=, label=, drop= and categorical= do not apply.")
         return _with_task(source, positive, task, name)
     place = None if folder is None else Path(folder).expanduser()
-    columns: dict[str, Any] = {"label": label, "drop": drop, "keep": keep, "categorical": categorical}
-
-    def recipe(usual: ReadOptions) -> ReadOptions:
-        return ReadOptions(
-            dataclasses.replace(usual.text, **text_options),
-            task=task,
-            categories=categories or usual.categories,
-            missing=missing or usual.missing,
-            totals=totals or usual.totals,
-            **columns,
-        )
-
-    if isinstance(like, str | os.PathLike) or hasattr(like, "iloc"):
-        like = _load(like, place, recipe(ReadOptions(options)), positive, None, None, quiet)
-        columns.clear()
-    usual = ReadOptions(options) if like is None else schema_of(like).options
-    return _load(source, place, recipe(usual), positive, like, name, quiet)
+    if like is None or isinstance(like, str | os.PathLike) or _is_pandas(like):
+        defaults = ReadOptions(text)
+    else:
+        defaults = schema_of(like).options
+    options = ReadOptions(
+        text=dataclasses.replace(defaults.text, **text_options),
+        label=label,
+        task=task,
+        drop=drop,
+        keep=keep,
+        categorical=categorical,
+        categories=categories or defaults.categories,
+        missing=missing or defaults.missing,
+        totals=totals or defaults.totals,
+    )
+    if like is not None and not isinstance(like, Dataset):
+        # The options that name columns are spent on the first table, and the second follows it.
+        like = _load(like, place, options, positive, None, None, quiet)
+        options = dataclasses.replace(options, label=None, drop=None, keep=None, categorical=None)
+    return _load(source, place, options, positive, like, name, quiet)
 
 
 def _load(
-    source: Any,
+    source: Source | Dataset,
     folder: Path | None,
-    recipe: ReadOptions,
-    positive: Any,
+    options: ReadOptions,
+    positive: Label | None,
     like: Dataset | None,
     name: str | None,
     quiet: bool,
 ) -> Dataset:
     source = _resolve(source, folder)
-    title = source.name if isinstance(source, Path) else source if isinstance(source, str) else "data"
-    name = name or (uncompressed_name(source).stem if isinstance(source, Path) else title)
+    if isinstance(source, Path):
+        title = source.name
+        name = name or uncompressed_name(source).stem
+    else:
+        title = source if isinstance(source, str) else "data"
+        name = name or title
 
-    def encode(assumed: dict[str, Any]) -> Dataset:
+    def encode(assumed: Assumed) -> Dataset:
         if like is None:
-            return _encode(source, folder, recipe.assuming(assumed), positive, title, name)
-        return _encode_like(source, folder, recipe.assuming(assumed), like, title, name)
+            return _encode(source, folder, options.assuming(assumed), positive, title, name)
+        return _encode_like(source, folder, options.assuming(assumed), like, title, name)
 
     with errors_about(title):
-        if like is not None and (positive is not None or recipe.task not in (None, like.task)):
-            like = _with_task(like, positive, recipe.task, None)
+        if like is not None and (positive is not None or options.task not in (None, like.task)):
+            like = _with_task(like, positive, options.task, None)
         data = read_or_refuse(encode)
     IN_USE.add(schema_of(data))
     announce(" ".join([f"{title}: {data.describe()}.", *data.notes]), quiet)
     return data
 
 
-def _encode(source: Any, folder: Path | None, recipe: ReadOptions, positive: Any, title: str, name: str) -> Dataset:
-    found, notes = _read(source, folder, recipe), list[str]()
-    if positive is None and recipe.label is None and recipe.task in (None, "binary"):
+def _encode(
+    source: Source, folder: Path | None, options: ReadOptions, positive: Label | None, title: str, name: str
+) -> Dataset:
+    """Read the source, and choose its columns, categories and classes from what it holds."""
+    found = _read(source, folder, options)
+    notes: list[str] = []
+    if positive is None and options.label is None and options.task in (None, "binary"):
         positive = found.positive
     sheet = found.sheet
     sheet.check_not_only_names()
-    columns, label = choose_columns(found, _with_declared_label(recipe, found), notes)
-    rows = complete_rows(sheet, columns, label, recipe.missing, notes)
-    encoded, labels = encode_features(columns, rows, recipe.categories, notes), encode_labels(label, rows)
+    columns, label = choose_columns(found, _with_declared_label(options, found), notes)
+    rows = complete_rows(sheet, columns, label, options.missing, notes)
+    encoded = encode_features(columns, rows, options.categories, notes)
+    labels = encode_labels(label, rows)
     *fields, label_field = (
         Field(one.position, one.name, one.levels, sheet.columns[one.position].levels is not None)
         for one in (*columns, label)
     )
     schema = Schema(
-        title, recipe, tuple(one.name for one in sheet.columns), tuple(fields), label_field, found.first_index
+        title, options, tuple(one.name for one in sheet.columns), tuple(fields), label_field, found.first_index
     )
     # Declared categories are classes, even if they are many numbers.
     has_classes = label.declared and positive is None and len(np.unique(labels)) > 2
@@ -167,28 +196,31 @@ def _encode(source: Any, folder: Path | None, recipe: ReadOptions, positive: Any
     data = Dataset(
         encoded.features,
         labels,
-        task=recipe.task or ("multiclass" if has_classes else None),
+        task=options.task or ("multiclass" if has_classes else None),
         positive=positive,
         feature_names=encoded.names,
         name=name,
         notes=notes,
     )
     return data._changed(
-        missing=encoded.missing, label_name=label_field.name, schema=schema, **_kept(source, rows, recipe)
+        missing=encoded.missing, label_name=label_field.name, schema=schema, **_index_fields(source, rows, options)
     )
 
 
 def _encode_like(
-    source: Any, folder: Path | None, recipe: ReadOptions, like: Dataset, title: str, name: str
+    source: Source, folder: Path | None, options: ReadOptions, like: Dataset, title: str, name: str
 ) -> Dataset:
-    schema, notes = schema_of(like), list[str]()
-    sheet = _read(source, folder, recipe, schema).sheet
+    """Read the source with the columns, categories and classes of `like`."""
+    schema = schema_of(like)
+    notes: list[str] = []
+    sheet = _read(source, folder, options, schema).sheet
     pairs = zip(match_columns(sheet, schema, schema.columns), schema.columns, strict=True)
     if as_text := [column.position for column, field in pairs if field.is_text and column.levels is None]:
-        sheet = _read(source, folder, recipe, schema, as_text).sheet  # "01" and "none" were categories in `like`.
-    columns, label = columns_like(sheet, schema, recipe, notes)
-    rows = complete_rows(sheet, columns, label, recipe.missing, notes)
-    encoded, labels = features_like(like, columns, rows, notes), labels_like(like, sheet, label, rows)
+        sheet = _read(source, folder, options, schema, as_text).sheet  # "01" and "none" were categories in `like`.
+    columns, label = columns_like(sheet, schema, options, notes)
+    rows = complete_rows(sheet, columns, label, options.missing, notes)
+    encoded = features_like(like, columns, rows, notes)
+    labels = labels_like(like, sheet, label, rows)
     return like._changed(
         features=np.ascontiguousarray(encoded.features),
         missing=encoded.missing,
@@ -199,31 +231,36 @@ def _encode_like(
         schema=dataclasses.replace(schema, is_from_like=True),
         rows=None,
         source=None,
-        **_kept(source, rows, recipe),
+        **_index_fields(source, rows, options),
     )
 
 
-def _kept(source: Any, rows: np.ndarray, recipe: ReadOptions) -> dict[str, Any]:
-    """What a Dataset says of which `rows` of its source it holds."""
-    index = np.asarray(source.index) if hasattr(source, "iloc") else np.arange(len(rows))
+def _index_fields(source: Source, rows: np.ndarray, options: ReadOptions) -> dict[str, object]:
+    """The `index` and `unlabelled` of a Dataset that holds these `rows` of its source."""
+    index = np.asarray(source.index) if _is_pandas(source) else np.arange(len(rows))
     known = len(index) == len(rows) and not isinstance(source, np.ndarray)
-    return {"index": index[rows] if known else None, "unlabelled": int((~rows).sum()) * (recipe.missing == "fill")}
+    unlabelled = int((~rows).sum()) if options.missing == "fill" else 0
+    return {"index": index[rows] if known else None, "unlabelled": unlabelled}
 
 
-def _with_declared_label(recipe: ReadOptions, found: LabelledSheet) -> ReadOptions:
-    """The recipe with the label that the source names. Of several, one must be chosen, and the rest are left out."""
+def _with_declared_label(options: ReadOptions, found: LabelledSheet) -> ReadOptions:
+    """The options with the label that the source names. Of several, one must be chosen, and the rest are left out."""
     if len(found.labels) < 2:
-        return recipe if recipe.label is not None else dataclasses.replace(recipe, label=next(iter(found.labels), None))
-    if recipe.label is None:
+        return (
+            options if options.label is not None else dataclasses.replace(options, label=next(iter(found.labels), None))
+        )
+    if options.label is None:
         raise InputError(
             f"it is a multi-target data set, with the labels {', '.join(found.labels):.200}. Choose one with label=."
         )
-    wanted = [found.sheet.find(recipe.label), *found.sheet.find_all(recipe.keep)]
+    wanted = [found.sheet.find(options.label), *found.sheet.find_all(options.keep)]
     others = [column for column in found.sheet.find_all(found.labels) if column not in wanted]
-    return dataclasses.replace(recipe, drop=[column.handle for column in (*found.sheet.find_all(recipe.drop), *others)])
+    return dataclasses.replace(
+        options, drop=[column.handle for column in (*found.sheet.find_all(options.drop), *others)]
+    )
 
 
-def _resolve(source: Any, folder: Path | None) -> Any:
+def _resolve(source: Source, folder: Path | None) -> Source:
     """A file as a Path and a name as a str. A file wins over a name, except that `folder` is searched by name first."""
     if not isinstance(source, str | os.PathLike):
         return source
@@ -240,20 +277,20 @@ def _resolve(source: Any, folder: Path | None) -> Any:
 
 
 def _read(
-    source: Any, folder: Path | None, recipe: ReadOptions, like: Schema | None = None, as_text: Collection[int] = ()
+    source: Source, folder: Path | None, options: ReadOptions, like: Schema | None = None, as_text: Collection[int] = ()
 ) -> LabelledSheet:
     if isinstance(source, Path):
-        found = read_file(source, recipe, like, as_text)
+        found = read_file(source, options, like, as_text)
     elif isinstance(source, np.ndarray):
         found = LabelledSheet(from_array(source))
-    elif hasattr(source, "iloc") and source.ndim == 2:
+    elif _is_pandas(source) and source.ndim == 2:
         found = LabelledSheet(from_frame(source))
     else:
-        return _read_named(source, folder, recipe.text)
-    return found if found.rest_are_features else found._replace(sheet=without_totals(found.sheet, recipe.totals))
+        return _read_named(source, folder, options.text)
+    return found if found.rest_are_features else found._replace(sheet=without_totals(found.sheet, options.totals))
 
 
-def _read_named(source: Any, folder: Path | None, options: TextOptions) -> LabelledSheet:
+def _read_named(source: Source, folder: Path | None, options: TextOptions) -> LabelledSheet:
     if not isinstance(source, str):
         raise InputError(
             f"load_dataset takes a path, a name or a DataFrame, not a {type(source).__name__}. For features and labels "
@@ -269,7 +306,7 @@ def _read_named(source: Any, folder: Path | None, options: TextOptions) -> Label
     return download.read_openml(int(number))
 
 
-def _with_task(data: Dataset, positive: Any, task: str | None, name: str | None) -> Dataset:
+def _with_task(data: Dataset, positive: Label | None, task: str | None, name: str | None) -> Dataset:
     if positive is None and task is None and name is None:
         return data
     if positive is None and task is None:
@@ -277,3 +314,8 @@ def _with_task(data: Dataset, positive: Any, task: str | None, name: str | None)
     task, classes, positive = resolve_classes(data.labels, task, positive)
     targets = encode_targets(data.labels, classes, positive)
     return data._changed(task=task, classes=classes, positive=positive, targets=targets, name=name or data.name)
+
+
+def _is_pandas(value: object) -> TypeGuard["pd.DataFrame"]:
+    """Whether it is a pandas object, told without importing pandas."""
+    return hasattr(value, "iloc")

@@ -11,8 +11,17 @@ import numpy as np
 from sleepjax.errors import InputError, check_choice
 from sleepjax.io.columns import holds_dates, holds_quantities
 from sleepjax.io.delimited import read_delimited
-from sleepjax.io.files import Refusal, TextOptions, announce, errors_about, existing_file, format_suffix, read_or_refuse
-from sleepjax.io.sheet import BINARY_SUFFIXES, Column, Sheet, list_columns, read_binary, without_totals
+from sleepjax.io.files import (
+    Assumed,
+    Refusal,
+    TextOptions,
+    announce,
+    errors_about,
+    existing_file,
+    format_suffix,
+    read_or_refuse,
+)
+from sleepjax.io.sheet import BINARY_SUFFIXES, Column, Handles, Sheet, list_columns, read_binary, without_totals
 
 CLOCK = re.compile(
     "(t|round|step|timestep|index|id|iter|iteration|trial|epoch|episode|period|time|timestamp|date|datetime|hour|day"
@@ -31,15 +40,15 @@ class NamedLosses(np.ndarray):
 
     columns: tuple[str, ...] | None = None
 
-    def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
+    def __array_wrap__(self, array: np.ndarray, context: object = None, return_scalar: bool = False) -> Any:
         return array[()] if array.ndim == 0 else array
 
 
 def load_losses(
     path: str | os.PathLike[str],
     *,
-    columns: Any = None,
-    drop: Any = (),
+    columns: Handles = None,
+    drop: Handles = (),
     index: bool | None = None,
     missing: str = "error",
     totals: str | None = None,
@@ -71,7 +80,7 @@ def load_losses(
     options = TextOptions.from_keywords(text_options, tuple(inspect.signature(load_losses).parameters)[1:-1])
     file = existing_file(path)
 
-    def read(assumed: dict[str, Any]) -> tuple[Sheet, list[Column]]:
+    def read(assumed: Assumed) -> tuple[Sheet, list[Column]]:
         if format_suffix(file) in BINARY_SUFFIXES:
             sheet = read_binary(file)
         else:
@@ -95,14 +104,14 @@ def load_losses(
     return losses
 
 
-def _choose_arms(sheet: Sheet, columns: Any, drop: Any, index: bool | None, missing: str) -> list[Column]:
+def _choose_arms(sheet: Sheet, columns: Handles, drop: Handles, index: bool | None, missing: str) -> list[Column]:
     """The columns of losses, if none is in doubt. The other arguments are `load_losses`'s options."""
     dropped = sheet.find_all(drop)
     given = [one for one in (sheet.columns if columns is None else sheet.find_all(columns)) if one not in dropped]
     arms = [column for column in given if not (index and column.position == 0)]
     doubts: dict[Column, str] = {}
     if columns is None:
-        sure = sheet.columns[: index is False]
+        sure = sheet.columns[:1] if index is False else []  # The user has said that this is an arm.
         arms = [column for column in arms if column in sure or not _is_row_label(sheet, column)]
         if not sure:
             _check_layout(sheet, given, arms, index)
@@ -111,8 +120,10 @@ def _choose_arms(sheet: Sheet, columns: Any, drop: Any, index: bool | None, miss
         raise InputError("no column of losses is left.")
     for arm in arms:
         if arm.levels is not None:
-            fix = "Pass index=True if it holds no losses." * (arm.position == 0)
-            fix = fix if sheet.is_mostly_numbers(arm) else f"If it is no arm, pass drop=[{arm.handle!r}]."
+            if sheet.is_mostly_numbers(arm):
+                fix = "Pass index=True if it holds no losses." if arm.position == 0 else ""
+            else:
+                fix = f"If it is no arm, pass drop=[{arm.handle!r}]."
             doubts[arm] = str(sheet.not_a_number(arm, fix))
         elif np.isinf(arm.values).any():
             doubts[arm] = f"{sheet.where(np.isinf(arm.values))} has no finite number in {arm}."
@@ -124,7 +135,8 @@ def _choose_arms(sheet: Sheet, columns: Any, drop: Any, index: bool | None, miss
         )
     if problems:
         handles = [column.handle for column in sheet.columns if column in dropped or column in doubts]
-        raise Refusal(*problems, advice=f"If none of these columns is an arm, pass drop={handles}." * (len(doubts) > 1))
+        advice = f"If none of these columns is an arm, pass drop={handles}." if len(doubts) > 1 else ""
+        raise Refusal(*problems, advice=advice)
     return arms
 
 
@@ -137,7 +149,7 @@ def _check_layout(sheet: Sheet, columns: list[Column], arms: list[Column], index
                 f"{column} names an arm on each row. Transpose or pivot it into a table with a row for each round and "
                 f"a column for each arm; {otherwise}"
             )
-    if _is_log(arms) or _is_long(sheet, columns):
+    if _is_event_log(arms) or _is_long_format(sheet, columns):
         raise InputError(
             "it looks like a log, with a row for each round and arm, or for each rating or play. To read it, pivot it "
             f"into a table with a row for each round and a column for each arm; {otherwise}"
@@ -150,7 +162,7 @@ def _suspected_clocks(arms: list[Column], sure: list[Column]) -> dict[Column, st
     sizes = np.array([np.nanmax(np.abs(arm.values)) for arm in numeric])
     doubts = {}
     for place, arm in enumerate(numeric):
-        if arm not in sure and np.isfinite(sizes[place]) and (doubt := _doubt(arm, np.delete(sizes, place))):
+        if arm not in sure and np.isfinite(sizes[place]) and (doubt := _why_suspect(arm, np.delete(sizes, place))):
             fix = "index=True" if arm.position == 0 else f"drop=[{arm.handle!r}]"
             doubts[arm] = (
                 f"{arm} {doubt}. Pass {fix} if it is a clock or a key and no arm, or else name the arms with columns=."
@@ -175,9 +187,10 @@ def _is_row_label(sheet: Sheet, column: Column) -> bool:
     return bool(moves and (column.position == 0 or len(steps) >= ENOUGH_STEPS or column.present.max(initial=0) > 1))
 
 
-def _doubt(column: Column, other_sizes: np.ndarray) -> str | None:
+def _why_suspect(column: Column, other_sizes: np.ndarray) -> str | None:
     """Why a column of numbers may be no arm, given the largest magnitude in each of the others."""
-    values, name = column.present, column.name_key
+    values = column.present
+    name = column.name_key
     steps = np.diff(values)
     if len(values) > 2 and (steps == 1).all():
         return "counts up by one"
@@ -187,21 +200,22 @@ def _doubt(column: Column, other_sizes: np.ndarray) -> str | None:
         return "is named like a total"
     if len(other_sizes) and values.min() > 1000 * max(np.median(other_sizes), 1):
         return "is over a thousand times the other columns"
-    is_whole, is_alone = column.is_whole, 2 * (other_sizes <= 1).sum() >= max(len(other_sizes), 1)
+    is_whole = column.is_whole
+    stands_out = 2 * (other_sizes <= 1).sum() >= max(len(other_sizes), 1)  # Most other columns stay within 1.
     if is_whole and CLOCK.fullmatch(name):
         return "is named like a clock"
     step = np.median(steps) if len(steps) >= (2 if is_whole else ENOUGH_STEPS) else 0
     if step and np.isclose(steps, step).mean() > (0.7 if len(steps) >= ENOUGH_STEPS else 0.99):
         return f"moves in steps of {step:g}"
     is_monotone = len(steps) >= ENOUGH_STEPS and ((steps >= 0).all() or (steps <= 0).all())
-    if is_monotone and (is_whole or is_alone) and np.count_nonzero(steps) > 1 - is_alone:
+    if is_monotone and (is_whole or stands_out) and np.count_nonzero(steps) >= (1 if stands_out else 2):
         return "only ever moves one way"
-    if is_whole and is_alone and len(other_sizes) > 1 and values.max() >= 5 and len(np.unique(values)) > 2:
+    if is_whole and stands_out and len(other_sizes) > 1 and values.max() >= 5 and len(np.unique(values)) > 2:
         return f"holds whole numbers up to {values.max():,.0f}, beside losses of at most 1"
     return None
 
 
-def _is_long(sheet: Sheet, columns: list[Column]) -> bool:
+def _is_long_format(sheet: Sheet, columns: list[Column]) -> bool:
     """Whether two columns are keys: each repeats its values, and no pair of values repeats."""
     if not 3 <= len(columns) <= LOG_WIDTH:
         return False
@@ -224,7 +238,7 @@ def _is_long(sheet: Sheet, columns: list[Column]) -> bool:
     return False
 
 
-def _is_log(columns: list[Column]) -> bool:
+def _is_event_log(columns: list[Column]) -> bool:
     """Whether the names say so, or the first two columns look like keys, of which no pair repeats."""
     words = [column.name_key for column in columns]
     values = [column for column, name in zip(columns, words, strict=True) if LOG_VALUE.fullmatch(name)]

@@ -157,6 +157,26 @@ def test_blocks_join_up_when_text_appears_late(write, monkeypatch):
     np.testing.assert_array_equal(data.features[:, 0], np.arange(21) / 4)
 
 
+@pytest.mark.parametrize("sep", [",", " ", "\u00a6"])
+def test_lines_are_counted_through_comments_and_quoted_line_ends_in_any_block(write, monkeypatch, sep):
+    monkeypatch.setattr(delimited, "BLOCK_CELLS", 4)
+    monkeypatch.setattr(delimited, "LEAST_BLOCK_ROWS", 2)
+    rows = ["x|label", "0.5|plain", '1.5|"two\n\n# lines"', "# a comment", "", '2.5|"say ""hi"""', "3.5|'a|b'", '4|5"']
+    text = "\n".join(rows).replace("|", sep) + "\n"
+    data = sj.load_dataset(write(text), sep=sep)
+    assert data.features[:, 0].tolist() == [0.5, 1.5, 2.5, 3.5, 4]
+    assert data.labels.tolist() == ["plain", "two\n\n# lines", 'say "hi"', f"a{sep}b", '5"']
+    with pytest.raises(sj.InputError, match="line 11 has 3 cells"):
+        sj.load_dataset(write(text + sep.join("6ab")), sep=sep)
+    with pytest.raises(sj.InputError, match="line 11 has an infinite number"):
+        sj.load_dataset(write(text + f"inf{sep}plain"), sep=sep)
+
+
+@pytest.mark.parametrize("line", ['# 12" records', "\f", "\u3000"])
+def test_a_comment_with_one_quote_or_a_line_of_rare_white_space_is_passed_over(write, line):
+    assert sj.load_losses(write(f"{line}\n0.5,0.25\n0,0.75\n")).tolist() == [[0.5, 0.25], [0, 0.75]]
+
+
 def test_misspelt_option_and_missing_file(write, tmp_path):
     with pytest.raises(sj.InputError, match="Did you mean 'label'"):
         sj.load_dataset(write(DATA), lable="age")
