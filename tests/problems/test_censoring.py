@@ -63,6 +63,74 @@ def test_only_a_graph_that_follows_from_the_losses_is_found(round, unfair):
     assert (censored_edge(game_of(round)) is not None) == unfair
 
 
+PRICES = np.random.default_rng(0).random((2, 1000), np.float32)
+
+
+def bidding(value, price, shown_price=None):
+    """With a `shown_price`, the graph follows from that one and not from the price that is paid."""
+    bids = jnp.linspace(0, 1, K)
+    above = bids[None] >= bids[:, None]
+    graph = jnp.where((bids >= (price if shown_price is None else shown_price))[:, None], above, above.T)
+    return sj.Round((1 - (bids >= price) * (value - bids)) / 2, features=jnp.array([value, 1]), graph=graph)
+
+
+def priced_by_a_table(**attributes):
+    return game_of(lambda key, t: bidding(jax.random.uniform(key), jnp.take(PRICES[0], t - 1)), **attributes)
+
+
+def with_state(start, round, react):
+    methods = {"start": lambda self, key: start, "round": lambda self, state, key, t: round(state, key), "react": react}
+    return sj.pytree(type("Mine", (sj.Game,), methods))()
+
+
+def priced_by_the_state():
+    """The value comes from the state too, so no two successive rounds can be compared."""
+    return with_state(
+        jnp.zeros(2),
+        lambda state, key: bidding(*state),
+        lambda self, s, round, action, key: jax.random.uniform(key, (2,)),
+    )
+
+
+def priced_by_our_generator():
+    return game_of(lambda key, t: bidding(0.8, sj.rules.uniform(key)))
+
+
+def two_unrelated_tables():
+    return game_of(lambda key, t: bidding(jax.random.uniform(key), *jnp.take(PRICES, t - 1, axis=1)))
+
+
+def both_follow_the_season():
+    def round(key, t):
+        season = 0.5 + 0.4 * jnp.sin(2 * jnp.pi * t / 24)
+        return sj.Round(jnp.full(K, season), graph=jnp.where(LOOPS, 1, season))
+
+    return game_of(round)
+
+
+def both_follow_the_last_action():
+    def round(last, key):
+        here = jnp.arange(K) == last
+        return sj.Round(jax.random.uniform(key, (K,)) + ~here, graph=LOOPS | here[None])
+
+    return with_state(0, round, lambda self, last, round, action: action)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("game", "unfair"),
+    [(game, True) for game in (priced_by_a_table, priced_by_the_state, priced_by_our_generator)]
+    + [(game, False) for game in (two_unrelated_tables, both_follow_the_season, both_follow_the_last_action)],
+)
+def test_a_hidden_price_is_found_wherever_it_comes_from(game, unfair):
+    assert game().draw(analyse=False).censored == unfair
+
+
+@pytest.mark.slow
+def test_fixed_sequences_that_go_together_may_be_declared_fair():
+    assert censored_edge(priced_by_a_table(censored=False)) is None
+
+
 def test_the_check_asks_for_the_declaration():
     with pytest.raises(sj.InputError, match=r"follows from its losses.*censored = True"):
         sj.check_environment(game_of(auction))

@@ -223,3 +223,24 @@ def test_a_field_that_must_be_static_is_refused_in_words(field):
     game = sj.pytree(type("Loose", (Scaled,), {"__annotations__": {field: int}, field: 3}))()
     with pytest.raises(sj.InputError, match=r"sj\.static"):
         jax.jit(lambda game: sj.rollout(sj.UCB(), game, 0, horizon=5))(game)
+
+
+@sj.pytree
+class Blind(sj.Game):
+    """Arm 0 sees its own loss with the chance `loop`."""
+
+    loop: float
+    bounded = True
+
+    def round(self, state, key, t):
+        return sj.Round(jax.random.uniform(key, (3,)), graph=jnp.ones((3, 3)).at[0, 0].set(self.loop))
+
+
+@pytest.mark.parametrize("learner", [sj.Exp3(), sj.TsallisINF(), sj.SleepingExp3()], ids=lambda one: one.label)
+def test_a_learner_that_needs_self_loops_is_refused_a_game_that_lacks_one(learner):
+    refusal = f"{learner.label} cannot run.*lacks a self-loop"
+    with pytest.raises(sj.InputError, match=refusal):
+        sj.rollout(learner, Blind(0.0), 0, horizon=5)
+    with pytest.raises(sj.InputError, match=refusal):
+        sj.simulate(learner, Blind(sj.over("loop", [0.5, 0.0])), horizon=5, seeds=1)
+    assert Blind(0.1).as_instance().referee(learner.needs, 5).problem.self_loops == "unknown"

@@ -10,9 +10,11 @@ from jax import Array
 from sleepjax import graphs
 from sleepjax.errors import InputError
 from sleepjax.problems.base import Drawable
+from sleepjax.problems.edges import self_loops_of
 from sleepjax.problems.game.censoring import censored_edge
-from sleepjax.problems.game.referee import GameInstance, fixed_graph
+from sleepjax.problems.game.referee import GameInstance, fixed_graph, round_shapes
 from sleepjax.protocol.keys import draw_rng
+from sleepjax.protocol.learner import SelfLoops
 from sleepjax.protocol.problem import Round
 from sleepjax.protocol.validation import holds_numbers
 
@@ -30,7 +32,7 @@ class Game(Drawable):
             checked against it.
         censored: whether the graph follows from the losses, as where a winning bid reveals only winning bids. What it
             reveals is then no fair sample, so a learner sees only its own loss, unless it has `Needs(censored=True)`.
-            If this is not declared and the graph is random, a few short runs of one draw decide.
+            If this is not declared and the graph changes, a few short runs of one draw decide.
         delay: how many rounds late feedback arrives. As a field, it must be `sj.static`.
         comparator: as for `Environment`. By default "mean" if rounds have means; otherwise "region", or "arm" where
             fewer than 30 rounds fall to each of the 2^K possible awake sets.
@@ -101,26 +103,36 @@ class Game(Drawable):
         game.check_form()
         graph = fixed_graph(game) if analyse else None
         analysis = None if graph is None else graphs.analyse(np.asarray(graph))
-        return GameInstance.of(game, analysis, lambda: self._found_censored)
+        return GameInstance.of(game, analysis, *self._findings)
 
     def as_instance(self) -> GameInstance:
         """The game as it stands, with nothing drawn."""
-        return GameInstance.of(self, None, lambda: _is_censored(self))
+        return GameInstance.of(self, None, *_examine_graph(self))
 
     def forget_user_code(self) -> None:
         super().forget_user_code()
-        vars(self).pop("_found_censored", None)
+        vars(self).pop("_findings", None)
 
     @functools.cached_property
-    def _found_censored(self) -> bool:
-        """Always of the same draw, so that all draws are played by one rule."""
-        return _is_censored(self.draw(draw_rng(np.zeros(2, np.uint32), 0, 0)))
+    def _findings(self) -> tuple[bool, SelfLoops]:
+        """`_examine_graph`, always of the same draw, so that all draws are played by one rule."""
+        return _examine_graph(self.draw(draw_rng(np.zeros(2, np.uint32), 0, 0)))
 
 
-def _is_censored(game: Game) -> bool:
-    """Fields that are being traced have no values to test."""
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(game))
-    return not traced and censored_edge(game) is not None
+def _examine_graph(game: Game) -> tuple[bool, SelfLoops]:
+    """Whether an undeclared game is found to be censored, and whether its graph is known to lack a self-loop."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(game)):
+        return False, "unknown"  # Fields that are being traced have no values to test.
+    try:
+        if round_shapes(game).graph is None:
+            return False, "certain"
+        graph = fixed_graph(game)
+    except Exception:  # The referee meets the same fault, and explains it.
+        return False, "unknown"
+    if graph is None:
+        return game.censored is None and censored_edge(game) is not None, "unknown"
+    lacks_a_loop = not isinstance(graph, jax.core.Tracer) and self_loops_of(np.asarray(graph)) == "missing"
+    return False, "missing" if lacks_a_loop else "unknown"
 
 
 def _is_generator(arguments: tuple[object, ...], options: dict[str, object]) -> bool:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -18,7 +17,7 @@ from sleepjax.problems.edges import RoundGraph
 from sleepjax.problems.referee import ArmReferee, RoundState, has_few_regions
 from sleepjax.protocol.arrays import take
 from sleepjax.protocol.keys import round_keys, streams_of
-from sleepjax.protocol.learner import Analysis, Feedback, Needs, Problem
+from sleepjax.protocol.learner import Analysis, Feedback, Needs, Problem, SelfLoops
 from sleepjax.protocol.problem import Cause, Charge, Round, RoundKeys
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.validation import checked, describe_error, with_stable_types
@@ -37,15 +36,17 @@ class GameInstance:
     bounded: bool = static()
     delay: int = static()
     censored: bool = static()  # the graph follows from the losses
+    self_loops: SelfLoops = static()
 
     @staticmethod
-    def of(game: "Game", analysis: Analysis | None, found_censored: Callable[[], bool]) -> "GameInstance":
+    def of(game: "Game", analysis: Analysis | None, found_censored: bool, self_loops: SelfLoops) -> "GameInstance":
         for name in ("binary", "bounded", "delay", "censored"):
             if isinstance(getattr(game, name), jax.core.Tracer):
                 raise InputError(f"{type(game).__name__}.{name} must be known beforehand: declare it with sj.static().")
         delay = check_count("delay", game.delay, low=0)
-        censored = found_censored() if game.censored is None else bool(game.censored)
-        return GameInstance(game, analysis, bool(game.binary), bool(game.bounded or game.binary), delay, censored)
+        censored = found_censored if game.censored is None else bool(game.censored)
+        bounded = bool(game.bounded or game.binary)
+        return GameInstance(game, analysis, bool(game.binary), bounded, delay, censored, self_loops)
 
     def referee(self, needs: Needs, horizon: int) -> "GameReferee":
         return GameReferee(self, needs, horizon)
@@ -76,7 +77,7 @@ class GameRoundState(RoundState):
 class GameReferee(ArmReferee):
     def __init__(self, instance: GameInstance, needs: Needs, horizon: int) -> None:
         self.game = instance.drawn
-        form = _round_shapes(self.game)
+        form = round_shapes(self.game)
         size = len(form.losses)
         must_know_graph = needs.graph == "known" or needs.analysis
         told = fixed_graph(self.game) if must_know_graph else None
@@ -98,7 +99,7 @@ class GameReferee(ArmReferee):
             feature_shape=None if form.features is None else form.features.shape,
             delay=instance.delay,
             own_only=self.withheld or (form.graph is None and not needs.all_losses),
-            self_loops="certain" if form.graph is None or self.withheld else "unknown",
+            self_loops="certain" if form.graph is None or self.withheld else instance.self_loops,
         )
         rule = _choose_comparator(self.game, form, problem)
         super().__init__(needs, problem, rule, self.game, instance.bounded, watched=True)
@@ -153,7 +154,10 @@ def _choose_comparator(game: "Game", form: Round, problem: Problem) -> str:
     return "region" if has_few_regions(problem.num_regions, problem.horizon) else "arm"
 
 
-def _round_shapes(game: "Game") -> Round:
+@current_code()
+def round_shapes(game: "Game") -> Round:
+    """The shapes and types of the game's rounds."""
+
     def first_round() -> Round:
         keys = example_keys()
         return draw_game_round(game, game.start(keys.process), keys)
