@@ -7,8 +7,8 @@ import xarray as xr
 from sklearn.linear_model import LogisticRegression
 
 import sleepjax as sj
+from sleepjax.experts import FromPredictions, FromScores
 
-FromScores, FromPredictions = sj.experts.FromScores, sj.experts.FromPredictions
 NAMES = ["low", "mid", "high"]
 ROWS = pd.DataFrame({"size": np.arange(24) % 5 / 2, "label": np.random.default_rng(0).permutation(NAMES * 8)})
 INDEXES = {

@@ -1,3 +1,5 @@
+"""Estimators and functions as experts."""
+
 import json
 import types
 
@@ -8,96 +10,21 @@ import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import (
-    BaggingClassifier,
-    ExtraTreesClassifier,
     RandomForestClassifier,
     RandomForestRegressor,
-    VotingClassifier,
 )
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import BayesianRidge, LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.linear_model import BayesianRidge, LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
-from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
-from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import sleepjax as sj
 from sleepjax.engine.saving.provenance import describe
-
-FromModels = sj.experts.FromModels
-RNG = np.random.default_rng(0)
-X = RNG.normal(size=(400, 3)) * [1, 10, 100]
-SIGNAL = X[:, 0] + X[:, 1] / 10 + RNG.normal(size=400) * 0.6
-TWO, THREE = (SIGNAL > 0).astype(int), np.digitize(SIGNAL, [-0.7, 0.7])
-
-
-def table_of(data, models, **options):
-    return sj.Abstention(data, 0.2, FromModels(models, **options)).table()
-
-
-def accepts_of(table):
-    return table.accepts[table.pattern]
-
-
-@pytest.mark.parametrize("labels", [[0, 1], [1, 2], [-1, 1], ["ham", "spam"], [True, False], [7.5, 2.5]])
-@pytest.mark.parametrize("positive", [None, 0, 1])
-@pytest.mark.parametrize("fitted_on", ["labels", "targets", "signs", "booleans"])
-def test_two_classes_are_aligned_or_refused(labels, positive, fitted_on):
-    data = sj.Dataset(X, np.array(labels)[TWO], positive=None if positive is None else labels[positive])
-    y = {"labels": data.labels, "targets": data.targets, "signs": 2 * data.targets - 1, "booleans": data.targets == 1}
-    y = y[fitted_on].astype(str) if y[fitted_on].dtype.kind == "f" else y[fitted_on]
-    model = GaussianNB().fit(X, y)
-    options = {}
-    if (
-        y.dtype.kind != "U"
-        and (y == np.array(labels)[1 - TWO]).all()
-        and (y.dtype != bool or data.labels.dtype == bool)
-    ):
-        options = {"classes": data.classes}  # The model's classes spell the labels, and mean the opposite.
-        with pytest.raises(sj.InputError, match="classes="):
-            table_of(data, [model])
-    table = table_of(data, [model], thresholds=[0.5], **options)
-    assert np.array_equal(table.errors[:, 0], model.predict(X) != y)
-    assert np.array_equal(accepts_of(table)[:, 0], np.abs(2 * model.predict_proba(X)[:, 1] - 1) > 0.5)
-
-
-@pytest.mark.parametrize("labels", [[0, 1, 2], [3, 1, 2], ["c", "a", "b"]])
-@pytest.mark.parametrize("positive", [0, 1, 2])
-def test_one_class_against_the_rest(labels, positive):
-    data = sj.Dataset(X, np.array(labels)[THREE], positive=labels[positive])
-    codes = np.unique(data.labels, return_inverse=True)[1]
-    many, coded, two = (GaussianNB().fit(X, y) for y in (data.labels, codes, data.targets))
-    table = table_of(data, [many, coded, two], thresholds=0.3)
-    wrong = (many.predict(X) == data.positive) != data.targets
-    assert np.array_equal(table.errors.T, [wrong, wrong, two.predict(X) != data.targets])
-    chance = many.predict_proba(X)[:, list(many.classes_).index(data.positive)]
-    assert np.array_equal(accepts_of(table)[:, 0], np.abs(2 * chance - 1) > 0.3)
-
-
-def test_multiclass_margins_and_classes_that_one_side_lacks():
-    labels = np.array(["x", "y", "z"])[THREE]
-    full, partial = RidgeClassifier().fit(X, labels), RidgeClassifier().fit(X[THREE > 0], labels[THREE > 0])
-    table = table_of(sj.Dataset(X, labels), [full, partial], thresholds=0.4)
-    assert np.array_equal(table.errors.T, [full.predict(X) != labels, partial.predict(X) != labels])
-    ranked = np.sort(full.decision_function(X), axis=1)
-    gaps = [ranked[:, 2] - ranked[:, 1], np.abs(partial.decision_function(X))]
-    assert np.array_equal(accepts_of(table).T, np.array(gaps) > 0.4)
-    table = table_of(sj.Dataset(X[THREE > 0], labels[THREE > 0]), [full])
-    assert np.array_equal(table.errors[:, 0], (full.predict(X) != labels)[THREE > 0])
-
-
-def test_classes_that_cannot_be_matched_are_refused():
-    data = sj.Dataset(X, np.array(["x", "y", "z"])[THREE])
-    with pytest.raises(sj.InputError, match=r"'p', 'q', 'r'.*do not match.*'x', 'y', 'z'"):
-        table_of(data, [GaussianNB().fit(X, np.array(["p", "q", "r"])[THREE])])
-    shuffled = GaussianNB().fit(X, (THREE + 1) % 3)
-    with pytest.raises(sj.InputError, match="in another order"):
-        table_of(data, [shuffled])
-    errors = table_of(data, [shuffled], classes=["z", "x", "y"]).errors[:, 0]
-    assert np.array_equal(errors, shuffled.predict(X) != (THREE + 1) % 3)
+from sleepjax.experts import FromModels
+from tests.experts.helpers import SIGNAL, THREE, TWO, X, accepts_of, table_of
 
 
 @pytest.mark.filterwarnings("error")
@@ -190,46 +117,6 @@ def test_a_model_gets_the_gaps_that_it_was_fitted_with(fitted_on):
     table = table_of(test, [model.predict_proba if fitted_on == "function" else model])
     assert np.array_equal(table.errors[:, 0], model.predict(form(test)) != test.labels)
     assert table.errors.mean() < 0.25 or fitted_on == "no gaps"
-
-
-@pytest.mark.parametrize("classes", [3, 4])
-def test_pairwise_margins_are_read_as_pairs(classes):
-    labels = np.digitize(SIGNAL, [-0.7, 0.7, 1.5][: classes - 1])
-    train, test = sj.Dataset(X, labels).split()
-    by_pair, by_class = (
-        make_pipeline(StandardScaler(), SVC(decision_function_shape=shape)).fit(train.features, train.labels)
-        for shape in ("ovo", "ovr")
-    )
-    table = sj.Abstention(test, 0.2, FromModels([by_pair, by_class], [1.05]), loss="ramp").table()
-    np.testing.assert_allclose(*table.errors.T, atol=1e-6)
-    np.testing.assert_array_equal(*accepts_of(table).T)
-    with pytest.raises(sj.InputError, match=r"pairs of classes|scores 6 classes"):
-        table_of(test, [by_pair.decision_function])
-
-
-MEMORISERS = [
-    KNeighborsClassifier(1),
-    make_pipeline(StandardScaler(), SVC()),
-    DecisionTreeClassifier(random_state=0),
-    RandomForestClassifier(10, random_state=0),
-    ExtraTreesClassifier(10, random_state=0),
-    BaggingClassifier(n_estimators=5, max_features=2, bootstrap=False, random_state=0),
-    VotingClassifier([("near", KNeighborsClassifier(1)), ("bayes", GaussianNB())]),
-]
-
-
-@pytest.mark.parametrize("model", MEMORISERS, ids=lambda model: type(model).__name__)
-def test_models_fitted_on_the_evaluated_rows_are_refused(model):
-    data = sj.Dataset(X, np.random.default_rng(0).integers(2, size=400))
-    train, test = data.split()
-    for fitted, evaluated in (data, data), (data, test), (train, train), (train, data):
-        with pytest.raises(sj.InputError, match="was fitted on rows of"):
-            table_of(evaluated, [model.fit(fitted.features, fitted.labels)])
-    assert table_of(train, [model], allow_repeats=True).errors.mean() < 0.45
-    assert table_of(test, [model]).errors.mean() > 0.4
-    for key in range(3):  # Separate records of few values are often equal.
-        train, test = sj.Dataset((X * [2, 0.2, 0.02]).round(), TWO).split(0.3 + 0.2 * key, key)
-        assert table_of(test, [model.fit(train.features, train.labels)]).errors.mean() > 0.05
 
 
 def test_saved_settings_tell_models_apart():

@@ -1,3 +1,5 @@
+"""Networks and rejectors from `train`."""
+
 import json
 
 import numpy as np
@@ -5,6 +7,7 @@ import pytest
 
 import sleepjax as sj
 from sleepjax.engine.saving.provenance import describe
+from sleepjax.experts.trained import fit_predictors
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(-1, 1, (3000, 2))
@@ -107,3 +110,14 @@ def test_other_layouts_and_bad_settings_are_refused(trained):
     for options in ({"cost": -1}, {"inits": 0}, {"hidden": "wide"}, {"steps": sj.over("steps", [1])}, {"inits": 5000}):
         with pytest.raises(sj.InputError, match=next(iter(options))):
             sj.experts.train(train, **{"cost": 0.1} | options)
+
+
+@pytest.mark.slow
+def test_networks_hold_back_the_last_of_ordered_rows(monkeypatch):
+    held = []
+    monkeypatch.setattr(
+        "sleepjax.experts.trained.fit_predictors", lambda *given: held.append(given[2]) or fit_predictors(*given)
+    )
+    past = sj.Dataset(np.arange(80.0), np.arange(80) % 2).split(shuffle=False).train
+    sj.experts.train(past, 0.1, inits=2, hidden=0, steps=5)
+    assert np.sort(held[0]).tolist() == [list(range(30, 40))] * 2

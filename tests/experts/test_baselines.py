@@ -6,9 +6,7 @@ from scipy.stats import beta, hypergeom
 
 import sleepjax as sj
 from benchmarks.advice import MISTAKES, stated_and_true
-from sleepjax.experts import trained
 from sleepjax.experts.baselines import effective_size, mean_interval, significantly_higher
-from sleepjax.experts.leakage import lateness
 
 HELD_OUT = "threshold, cross-validated"
 
@@ -69,28 +67,3 @@ def test_shuffled_rows_are_judged_by_all_the_others():
     data = sj.Dataset(np.arange(100.0), np.arange(100) % 2)
     scores = sj.experts.FromScores(np.where((data.targets == 1) == (np.arange(100) < 60), 0.9, 0.1))
     assert sj.Abstention(data, 0.2, scores).baselines()[HELD_OUT] == pytest.approx(0.2)
-
-
-@pytest.mark.slow
-def test_networks_hold_back_the_last_of_ordered_rows(monkeypatch):
-    held, fit = [], trained.fit_predictors
-    monkeypatch.setattr(trained, "fit_predictors", lambda *given: held.append(given[2]) or fit(*given))
-    past = sj.Dataset(np.arange(80.0), np.arange(80) % 2).split(shuffle=False).train
-    sj.experts.train(past, 0.1, inits=2, hidden=0, steps=5)
-    assert np.sort(held[0]).tolist() == [list(range(30, 40))] * 2
-
-
-@pytest.mark.parametrize(
-    "labels",
-    [np.repeat([2, 0, 1], 400), np.tile(np.repeat([0, 1], 100), 6), np.arange(1200) > 1189, -np.arange(1200) / 7],
-    ids=["sorted", "blocks", "a rare class last", "numbers"],
-)
-def test_the_last_stretch_of_a_file_sorted_by_label_is_a_fair_share_of_its_labels(labels):
-    late = lateness(sj.Dataset(np.zeros(1200), labels), 0) > 0.8
-    assert late.mean() == pytest.approx(0.2, abs=0.03)
-    assert labels[late].mean() == pytest.approx(labels.mean(), rel=0.1)
-
-
-def test_the_last_stretch_of_other_files_is_their_end():
-    labels = np.random.default_rng(0).random(1000) < np.linspace(0, 1, 1000)
-    assert np.flatnonzero(lateness(sj.Dataset(np.zeros(1000), labels), 0) > 0.8).tolist() == list(range(800, 1000))

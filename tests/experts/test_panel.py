@@ -1,4 +1,4 @@
-"""A rule survives pickle and joblib, whatever experts it came from."""
+"""A rule answers as its expert does, and survives pickle and joblib, whatever family it came from."""
 
 import pickle
 import subprocess
@@ -72,3 +72,15 @@ def test_a_rule_opens_in_another_process(tmp_path):
     program = "import pickle, sys; rule, rows = pickle.load(open(sys.argv[1], 'rb')); print(rule(rows).tolist())"
     done = subprocess.run([sys.executable, "-c", program, tmp_path / "saved"], capture_output=True, text=True)
     assert done.stdout.strip() == str(rule(RAW).tolist()), done.stderr
+
+
+@pytest.mark.parametrize("hyperplanes", [1, 3])
+def test_each_factored_expert_answers_as_its_table_says(hyperplanes):
+    env = sj.Abstention(TEST, 0.1, sj.experts.Hyperplanes(hyperplanes, rings=4, abstain="inside ball"))
+    table = env.table()
+    for expert in range(4 * hyperplanes):
+        function, member = divmod(expert, hyperplanes)
+        answers = env.rule(expert)(TEST)
+        predicts = np.not_equal(answers, None)
+        assert predicts.tolist() == table.accepts[table.pattern, function].tolist()
+        assert (answers != TEST.labels)[predicts].tolist() == table.errors[predicts, member].tolist()
