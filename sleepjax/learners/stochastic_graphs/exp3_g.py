@@ -1,29 +1,67 @@
 """Exp3.G."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from sleepjax.errors import check_numbers
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.estimates import Estimates
 from sleepjax.learners.rules.kept_estimates import KeptEstimates, graph_estimates
 from sleepjax.learners.rules.weights import awake_explorers, mixed, seen_chances
-from sleepjax.learners.stochastic_graphs.constants import Exp3GConstants
-from sleepjax.learners.stochastic_graphs.domination import even_cover
+from sleepjax.learners.stochastic_graphs.base import Constants
+from sleepjax.learners.stochastic_graphs.bit_graph import CompactGraph
+from sleepjax.learners.stochastic_graphs.graph_parameters import dominating_distribution
 from sleepjax.protocol.arrays import take
 from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.sparse import MAX_DENSE_ARMS
+from sleepjax.protocol.sparse import MAX_DENSE_ARMS, SparseGraph
+
+
+@pytree
+class Exp3GConstants(Constants):
+    """Multipliers of Exp3.G's learning rate and exploration. The published tuning has all three at 1."""
+
+    strong_rate: float = 4.0
+    weak_rate: float = 8.0
+    weak_mixing: float = 0.5
+
+    THEORY: ClassVar = {"strong_rate": 1.0, "weak_rate": 1.0, "weak_mixing": 1.0}
+
+
+class Parameters(NamedTuple):
+    """What Exp3.G's tuning needs to know of the thresholded graph.
+
+    Attributes:
+        threshold: e.
+        alpha: used only if the graph is strongly observable.
+        delta: 0 if it is strongly observable.
+        explore: float32 (K,), a distribution on a weakly dominating set. Used only if delta > 0.
+    """
+
+    threshold: Array | float
+    alpha: Array
+    delta: Array
+    explore: Array
 
 
 class State(NamedTuple):
+    """Only `estimates` and `play` change from round to round.
+
+    Attributes:
+        play: float32 (K,), the last round's distribution.
+        graph: (K, K) edge probabilities.
+        threshold, eta, gamma: float32 ().
+        explore: float32 (K,), the distribution that has the share gamma of `play`.
+    """
+
     estimates: Estimates | KeptEstimates
-    play: Array  # the last round's distribution
-    graph: Any
+    play: Array
+    graph: CompactGraph | SparseGraph
     threshold: Array
     eta: Array
     gamma: Array
@@ -62,7 +100,7 @@ class Exp3G(Learner):
 
     eta: float | None = None
     gamma: float | None = None
-    constants: Any = "practical"
+    constants: Any = "practical"  # a name is replaced by the `Exp3GConstants` that it stands for
     label = "Exp3.G"
     needs = Needs(graph="known", analysis=True, bounded=True, sparse=True)
 
@@ -71,7 +109,7 @@ class Exp3G(Learner):
         super().__post_init__()
 
     def check(self) -> None:
-        Exp3GConstants.expect(self.constants)
+        Exp3GConstants.check_type(self.constants)
         if self.eta is not None:
             check_numbers("eta", self.eta, 0, 1e9, ndim=0)
         if self.gamma is not None:
@@ -82,42 +120,32 @@ class Exp3G(Learner):
         return self.constants.note if self.eta is None or self.gamma is None else ""
 
     def init(self, problem: Problem) -> State:
-        table, horizon = problem.analysis, float(problem.horizon)
-        assert table is not None
-        delta = table.dominating.sum(1, dtype=jnp.float32)
-        rates = jnp.where(
-            delta == 0,
-            jnp.sqrt(table.independence / table.threshold * horizon),
-            jnp.cbrt(delta / table.threshold) * horizon ** (2 / 3),
-        )
-        row = jnp.where(table.observable, rates, jnp.inf).argmin()  # an unobservable graph keeps all its edges
-        level, alpha, delta = take((table.threshold, table.independence, delta), row)
-        if problem.num_arms > MAX_DENSE_ARMS:  # evening out the set would take hundreds of passes over the edges
-            return self.tuned(
-                problem, horizon, level, alpha, delta, take(table.dominating, row) / jnp.maximum(delta, 1)
-            )
-        edges = problem.graph >= level
-        revealers = seen_chances(jnp.ones(problem.num_arms, jnp.float32), edges)
-        weak = (revealers > 0) & (revealers < problem.num_arms - 1) & (problem.graph.diagonal() < level)
-        return self.tuned(problem, horizon, level, alpha, delta, even_cover(edges, weak))
+        horizon = float(problem.horizon)
+        return self.tuned(problem, horizon, _best_parameters(problem, horizon))
 
-    def tuned(self, problem: Problem, rounds: Any, level: Any, alpha: Any, delta: Any, explore: Array) -> State:
-        """The first state for `rounds` rounds, which may be traced. A `delta` of 0 asks for the strong tuning."""
-        scale, weak, hardness = self.constants, delta > 0, jnp.maximum(delta, 1) / level
-        strong_eta = 2 * jnp.sqrt(level / (alpha * rounds))
-        looped = (problem.graph.diagonal() >= level).all()
-        strong_gamma = jnp.where(looped, strong_eta / 2, 2 * strong_eta / level)
-        weak_gamma = jnp.minimum(jnp.cbrt(hardness * math.log(problem.num_arms) / rounds), 0.5)
-        eta = jnp.where(weak, scale.weak_rate * weak_gamma**2 / hardness, scale.strong_rate * strong_eta)
-        gamma = jnp.minimum(jnp.where(weak, scale.weak_mixing * weak_gamma, strong_gamma), 0.5)
+    def tuned(self, problem: Problem, rounds: ArrayLike, parameters: Parameters) -> State:
+        """The first state of a run of `rounds` rounds. EdgeCatcher calls it with traced arguments."""
+        constants, size = self.constants, problem.num_arms
+        e, alpha, delta, explore = parameters
+
+        strong_eta = 2 * jnp.sqrt(e / (alpha * rounds))
+        all_looped = (problem.graph.diagonal() >= e).all()
+        strong_gamma = jnp.where(all_looped, strong_eta / 2, 2 * strong_eta / e)
+
+        delta_over_e = jnp.maximum(delta, 1) / e
+        weak_gamma = jnp.minimum(jnp.cbrt(delta_over_e * math.log(size) / rounds), 0.5)
+
+        weak = delta > 0
+        eta = jnp.where(weak, constants.weak_rate * weak_gamma**2 / delta_over_e, constants.strong_rate * strong_eta)
+        gamma = jnp.minimum(jnp.where(weak, constants.weak_mixing * weak_gamma, strong_gamma), 0.5)
         return State(
-            graph_estimates(problem),
-            jnp.zeros(problem.num_arms, jnp.float32),
-            problem.graph,
-            jnp.float32(level),
-            jnp.float32(eta if self.eta is None else self.eta),
-            jnp.minimum(jnp.float32(gamma if self.gamma is None else self.gamma), 1 - 2.0**-24),
-            jnp.where(weak, explore, 1 / problem.num_arms),
+            estimates=graph_estimates(problem),
+            play=jnp.zeros(size, jnp.float32),
+            graph=problem.graph,
+            threshold=jnp.float32(e),
+            eta=jnp.float32(eta if self.eta is None else self.eta),
+            gamma=jnp.minimum(jnp.float32(gamma if self.gamma is None else self.gamma), 1 - 2.0**-24),
+            explore=jnp.where(weak, explore, 1 / size),
         )
 
     def step(self, state: State, obs: Obs) -> tuple[State, Array]:
@@ -128,3 +156,22 @@ class Exp3G(Learner):
 
     def diagnostics(self, state: State) -> dict[str, Array]:
         return {"threshold": state.threshold, "probabilities": state.play}
+
+
+def _best_parameters(problem: Problem, horizon: float) -> Parameters:
+    """Those of the threshold in `problem.analysis` whose regret rate is least."""
+    analysis, graph, size = problem.analysis, problem.graph, problem.num_arms
+    assert analysis is not None
+    deltas = analysis.dominating.sum(1, dtype=jnp.float32)
+    strong_rates = jnp.sqrt(analysis.independence / analysis.threshold * horizon)
+    weak_rates = jnp.cbrt(deltas / analysis.threshold) * horizon ** (2 / 3)
+    rates = jnp.where(deltas == 0, strong_rates, weak_rates)
+    best = jnp.where(analysis.observable, rates, jnp.inf).argmin()  # an unobservable graph keeps all its edges
+    e, alpha, delta = take((analysis.threshold, analysis.independence, deltas), best)
+    if size > MAX_DENSE_ARMS:  # `dominating_distribution` would take hundreds of passes over the edges
+        return Parameters(e, alpha, delta, take(analysis.dominating, best) / jnp.maximum(delta, 1))
+
+    edges = graph >= e
+    in_degrees = seen_chances(jnp.ones(size, jnp.float32), edges)
+    weak = (in_degrees > 0) & (in_degrees < size - 1) & (graph.diagonal() < e)
+    return Parameters(e, alpha, delta, dominating_distribution(edges, weak))

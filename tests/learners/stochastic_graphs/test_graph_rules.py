@@ -6,9 +6,13 @@ import numpy as np
 import pytest
 
 import sleepjax as sj
-from sleepjax.learners.stochastic_graphs.bit_graph import BitGraph, compact, edges_of, leaving
-from sleepjax.learners.stochastic_graphs.domination import cheapest_cover, even_cover, strong_limits
-from sleepjax.learners.stochastic_graphs.independence import least_independence
+from sleepjax.learners.stochastic_graphs.bit_graph import BitGraph, adjacency_matrix, compact, out_neighbours
+from sleepjax.learners.stochastic_graphs.graph_parameters import (
+    cheapest_dominating_set,
+    dominating_distribution,
+    least_independence,
+    strong_limits,
+)
 from sleepjax.protocol.keys import as_key
 from sleepjax.protocol.randomness import uniform
 from tests.learners import graph_references as plain
@@ -27,10 +31,10 @@ def run(learner, name):
     return graph, watch(learner, sj.Environment(sj.Bernoulli(MEANS), graph=graph), HORIZON)
 
 
-def assert_follows(rounds, expected, play_of):
+def assert_follows(rounds, expected, play_of, threshold_of=lambda state: state.threshold):
     chances = np.asarray(jax.vmap(lambda words: uniform(as_key(words)))(np.stack([one.obs.key for one in rounds])))
     for one, wanted, chance in zip(rounds, expected, chances, strict=True):
-        assert one.state.threshold == pytest.approx(wanted["threshold"], rel=1e-5), one.t
+        assert threshold_of(one.state) == pytest.approx(wanted["threshold"], rel=1e-5), one.t
         assert getattr(one.state, "switch_time", 0) == wanted.get("switch_time", 0), one.t
         if "choices" in wanted:
             assert one.action in wanted["choices"], one.t
@@ -52,7 +56,7 @@ def test_edge_catcher_follows_the_literal_rule_through_both_phases(name, block):
     _, rounds = run(sj.EdgeCatcher(constants=constants, check_every=1), name)
     last = rounds[-1].state
     assert 100 < last.switch_time < 500
-    assert last.plan.dominating.any() == (name == "weak")
+    assert (last.reduction.state.explore == 0).any() == (name == "weak")
     assert_follows(rounds, plain.edge_catcher(rounds, HORIZON, constants), lambda state: state.reduction.state.play)
 
 
@@ -63,14 +67,15 @@ def test_otcg_follows_the_literal_rule_and_commits_only_if_it_must(name):
     _, rounds = run(sj.OTCG(constants=constants, check_every=1), name)
     switch = rounds[-1].state.switch_time
     assert 100 < switch < 900 if name == "weak" else switch == 0
-    assert_follows(rounds, plain.otcg(rounds, HORIZON, constants), lambda state: state.play)
+    expected = plain.otcg(rounds, HORIZON, constants)
+    assert_follows(rounds, expected, lambda state: state.play, lambda state: state.graph.threshold)
 
 
 @jax.jit
 @jax.vmap
 def search(graph):
     strong, key = strong_limits(graph), jax.random.key(0)
-    cover = cheapest_cover(graph, strong, lambda delta, level: delta / level, key)
+    cover = cheapest_dominating_set(graph, strong, lambda delta, level: delta / level, key)
     return least_independence(graph, strong.min(), key), cover
 
 
@@ -86,7 +91,7 @@ def test_small_graphs_get_their_exact_parameters():
     independence, cover = jax.device_get(search(graphs))
     assert np.isfinite(cover.cost).sum() > 10
     for index, graph in enumerate(graphs):
-        assert independence.alpha[index] / independence.level[index] == pytest.approx(
+        assert independence.alpha[index] / independence.threshold[index] == pytest.approx(
             plain.best_rate(graph, 1, np.inf)[0] ** 2, rel=1e-5
         )
         assert cover.cost[index] == pytest.approx(plain.best_rate(graph, np.inf, 1)[0] ** 3, rel=1e-5)
@@ -109,7 +114,8 @@ def test_a_compact_graph_acts_as_its_matrix(size):
 
     @jax.jit
     def uses(graph, play):
-        return edges_of(graph), graph.diagonal(), play @ graph, jax.vmap(leaving, (None, 0))(graph, jnp.arange(size))
+        rows = jax.vmap(out_neighbours, (None, 0))(graph, jnp.arange(size))
+        return adjacency_matrix(graph), graph.diagonal(), play @ graph, rows
 
     graph = jax.jit(compact)(edges)
     assert isinstance(graph, BitGraph) == (size > 5)
@@ -119,8 +125,13 @@ def test_a_compact_graph_acts_as_its_matrix(size):
 
 def test_tied_dominating_sets_are_equally_likely():
     ring = jnp.asarray(sj.graphs.to_matrix(sj.graphs.Ring(self_loops=False), num_arms=6), jnp.float32)
-    cover = jax.jit(jax.vmap(lambda key: cheapest_cover(ring, jnp.zeros(6), lambda delta, _: delta, key).members))
-    assert np.allclose(cover(jax.random.split(jax.random.key(0), 2000)).mean(0), 4 / 6, atol=0.04)
+
+    @jax.jit
+    @jax.vmap
+    def members(key):
+        return cheapest_dominating_set(ring, jnp.zeros(6), lambda delta, _: delta, key).members
+
+    assert np.allclose(members(jax.random.split(jax.random.key(0), 2000)).mean(0), 4 / 6, atol=0.04)
 
 
 @pytest.mark.parametrize("size", [6, 18])
@@ -128,4 +139,15 @@ def test_exploration_is_shared_between_equal_revealers(size):
     edges = np.zeros((size, size), bool)
     edges[[1, 4]] = True
     edges[2, :3] = True
-    assert np.allclose(jax.jit(even_cover)(edges, np.ones(size, bool)), np.isin(range(size), [1, 4]) / 2, atol=1e-3)
+    shares = jax.jit(dominating_distribution)(edges, np.ones(size, bool))
+    assert np.allclose(shares, np.isin(range(size), [1, 4]) / 2, atol=1e-3)
+
+
+def test_exploration_is_the_mean_of_the_smallest_dominating_sets():
+    graphs = random_graphs(6, 40) > 0.4
+    weak = np.array([np.isin(range(6), plain.weak_arms(edges)) & edges.any(0) for edges in graphs])
+    found = jax.jit(jax.vmap(dominating_distribution))(graphs, weak)
+    for edges, wanted, shares in zip(graphs, weak, np.asarray(found), strict=True):
+        sets = [arms for arms in plain.subsets(6) if arms and edges[arms].any(0)[wanted].all()]
+        smallest = np.ravel([arms for arms in sets if len(arms) == len(sets[0])])
+        np.testing.assert_allclose(shares, np.bincount(smallest, minlength=6) / smallest.size, rtol=1e-6)
