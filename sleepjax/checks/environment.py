@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +27,7 @@ from sleepjax.protocol.axes import find_axes
 from sleepjax.protocol.keys import key_words, streams_of
 from sleepjax.protocol.learner import Needs, Obs, Problem, is_built_in
 from sleepjax.protocol.problem import Instance
-from sleepjax.protocol.pytrees import pytree
+from sleepjax.protocol.pytrees import PyTree, pytree
 from sleepjax.protocol.validation import describe_error
 
 _STANDARD_ERRORS = 6  # by which an arm's average loss may miss its stated mean
@@ -73,7 +72,7 @@ def check_environment(env: Drawable | Losses, *, horizon: int | None = None, rai
 def _problems(env: Drawable | Losses, horizon: int | None) -> list[str]:
     problems: list[str] = []
     stage = "when it is drawn"
-    parts: list[Any] = [env]
+    parts: list[object] = [env]
     try:
         env = Environment(env) if isinstance(env, Losses) else env
         env.forget_user_code()
@@ -99,7 +98,7 @@ def _problems(env: Drawable | Losses, horizon: int | None) -> list[str]:
     return problems + _missed_means(counts.sum((0, 1)), misses.reshape(-1, misses.shape[-1]).astype(float))
 
 
-def _call_each_method(call: Callable[..., Any], part: Game | Losses | GraphProcess, key: Array, t: Array) -> object:
+def _call_each_method(call: Callable[..., PyTree], part: Game | Losses | GraphProcess, key: Array, t: Array) -> object:
     if isinstance(part, GraphProcess):
         return call("probabilities", key=key, t=t)
     state = call("start", key=key)
@@ -116,7 +115,7 @@ def _play(instance: Instance, key: Array, horizon: int) -> tuple[Array, Array, A
     """One run's first fault, and in each round who was awake and by how much their losses missed their means."""
     run = Run(_RandomPlay(), instance, streams_of(key), horizon, ())
 
-    def one_round(carry: Carry, t: Array) -> tuple[Carry, Any]:
+    def one_round(carry: Carry, t: Array) -> tuple[Carry, PyTree]:
         drawn = run.referee.round(run.observe(carry, t)[0])
         misses = 0 if drawn.means is None else drawn.losses - drawn.means
         return run.play(t, carry), (drawn.awake, jnp.where(drawn.awake, misses, 0.0))

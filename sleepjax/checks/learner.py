@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -29,13 +28,14 @@ from sleepjax.problems.base import Drawable
 from sleepjax.problems.contextual import Linear
 from sleepjax.protocol.axes import find_axes
 from sleepjax.protocol.keys import streams_of
-from sleepjax.protocol.learner import Needs, Obs, Problem, label_of, needs_of
+from sleepjax.protocol.learner import AnyLearner, Needs, Obs, Problem, label_of, needs_of
 from sleepjax.protocol.problem import Instance
+from sleepjax.protocol.pytrees import PyTree
 from sleepjax.protocol.validation import describe_error
 
 
 def check_learner(
-    learner: Any, env: Drawable | None = None, *, horizon: int | None = None, raises: bool = True
+    learner: AnyLearner, env: Drawable | None = None, *, horizon: int | None = None, raises: bool = True
 ) -> Report:
     """Try a learner on a few short runs, and say in words what is wrong with it.
 
@@ -61,7 +61,7 @@ def check_learner(
     return _report(learner, env, None if horizon is None else check_horizon(horizon)).raised(raises)
 
 
-def _report(learner: Any, env: Drawable | None, rounds: int | None) -> Report:
+def _report(learner: AnyLearner, env: Drawable | None, rounds: int | None) -> Report:
     label = learner.__name__ if isinstance(learner, type) else label_of(learner)
     try:
         check_learner_form(learner)
@@ -105,8 +105,8 @@ def _default_environments(bounded: bool, features_needed: bool) -> dict[str, Dra
 
 
 @current_code()
-def _refusal(learner: Any, instance: Instance, needs: Needs, horizon: int) -> str | None:
-    """Why the environment or the learner declines the pairing, if nans_or_infs does."""
+def _refusal(learner: AnyLearner, instance: Instance, needs: Needs, horizon: int) -> str | None:
+    """Why the environment or the learner declines the pairing, if either does."""
     try:
         jax.eval_shape(
             lambda learner, instance: learner.init(instance.referee(needs, horizon).problem), learner, instance
@@ -119,13 +119,13 @@ def _refusal(learner: Any, instance: Instance, needs: Needs, horizon: int) -> st
 
 
 @current_code()
-def _problems(learner: Any, instance: Instance, horizon: int) -> list[str]:
-    def first_round(learner: Any, instance: Instance) -> tuple[Problem, Obs]:
+def _problems(learner: AnyLearner, instance: Instance, horizon: int) -> list[str]:
+    def first_round(learner: AnyLearner, instance: Instance) -> tuple[Problem, Obs]:
         run = Run(learner, instance, streams_of(0), horizon, ["action"])
         run.offered(run.first)
         return run.referee.problem, run.observe(run.first, jnp.int32(1))[1]
 
-    def use(call: Callable[..., object], learner: object, problem: Problem, obs: Obs) -> object:
+    def use(call: Callable[..., object], learner: AnyLearner, problem: Problem, obs: Obs) -> object:
         return call("step", state=call("init", problem=problem), obs=obs)
 
     problems: list[str] = []
@@ -150,7 +150,7 @@ def _problems(learner: Any, instance: Instance, horizon: int) -> list[str]:
     elif (actions != forced_actions).any():
         problems.append(
             f"Its action rests on a NaN in round {_earliest(actions != forced_actions)}. Look for 0 / 0, or for "
-            "weights that have all vanished or overflowed; sj.rules has exponential weights that do nnans_or_infs."
+            "weights that have all vanished or overflowed; sj.rules has exponential weights that do neither."
         )
     if fault.min() != NO_FAULT and not any(rounds.any() for rounds in non_finite.values()):
         problems.append(str(fault_error(fault.min(), "It")))
@@ -163,16 +163,18 @@ def _earliest(flags: np.ndarray) -> int:
 
 
 def _play(
-    learner: Any, instance: Instance, key: Array, nan_compares_as: Array, horizon: int
+    learner: AnyLearner, instance: Instance, key: Array, nan_compares_as: Array, horizon: int
 ) -> tuple[Array, Array, dict[str, Array]]:
     """One run's first fault, its actions, and the rounds in which each array of its state is not finite."""
     run = Run(learner, instance, streams_of(key), horizon, ())
 
+    first_state = jax.tree.leaves(run.state(run.first))
+
     def non_finite(carry: Carry, ended: bool) -> dict[str, Array]:
-        pairs = zip(run.leaves, jax.tree.leaves_with_path(run.state(carry)), strict=True)
+        pairs = zip(first_state, jax.tree.leaves_with_path(run.state(carry)), strict=True)
         return {f"state{jax.tree_util.keystr(path)}": is_spoiled(start, now, ended) for start, (path, now) in pairs}
 
-    def one_round(carry: Carry, t: Array) -> tuple[Carry, Any]:
+    def one_round(carry: Carry, t: Array) -> tuple[Carry, PyTree]:
         carry = with_nans_forced(nan_compares_as, run.play, t, carry)
         return carry, (carry.action, non_finite(carry, ended=False), non_finite(carry, ended=True))
 

@@ -17,11 +17,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
+from jax.typing import ArrayLike
 
 from sleepjax.hashing import without_addresses
 
@@ -72,7 +72,7 @@ def impurities(owner: object, noun: str, use: Callable[..., object], *inputs: ob
 def _comparable(closed: ClosedJaxpr) -> tuple[str, list[bytes]]:
     """A traced computation and its constants, in a form that can be compared."""
 
-    def constants(jaxpr: Jaxpr) -> Iterator[Any]:
+    def constants(jaxpr: Jaxpr) -> Iterator[ArrayLike]:
         for atom in itertools.chain(jaxpr.outvars, *(equation.invars for equation in jaxpr.eqns)):
             if isinstance(atom, Literal):
                 yield atom.val

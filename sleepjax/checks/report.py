@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 
 from sleepjax.errors import InputError
 from sleepjax.protocol.problem import Instance
+from sleepjax.protocol.pytrees import PyTree
 
 RUNS = 8
 _HORIZON = 300
@@ -44,7 +44,7 @@ class Report:
         return self
 
 
-def jit_unoptimised(function: Callable[..., Any]) -> Callable[..., Any]:
+def jit_unoptimised(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """`function` compiled without optimisation, which would take longer than the runs. It returns NumPy arrays."""
     compiled = jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
     return lambda *arguments: jax.device_get(compiled(*arguments))

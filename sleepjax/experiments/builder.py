@@ -59,12 +59,12 @@ class Builder:
         named: the built values of `[let]`.
     """
 
-    def __init__(self, document: Mapping[str, Any], folder: Path) -> None:
+    def __init__(self, document: Table, folder: Path) -> None:
         self.document, self.folder = document, folder
-        self.declared: dict[str, Any] = document.get("axes", {})
+        self.declared: Table = document.get("axes", {})
         self.inline: dict[str, list[object]] = defaultdict(list)
         self.used_axes: set[str] = set()
-        self.named: dict[str, Any] = {}
+        self.named: dict[str, object] = {}
         self._collect_axes(document)
         for name, value in document.get("let", {}).items():
             self.named[name] = self.build(value, f"let.{name}", name)
@@ -91,7 +91,7 @@ class Builder:
         is_type = ":" in text[2:] or text.partition(".")[0] in (text, *TOP_NAMES) or key in ("env", "learners")
         return {"type": text} if is_type and not Path(text).is_file() else {"file": text}
 
-    def _table(self, table: Table, place: str, key: str) -> Any:
+    def _table(self, table: Table, place: str, key: str) -> object:
         rest = {name: value for name, value in table.items() if name != "type"}
         if "type" in table:
             return self._call(self._find(_text(table, "type"), key), rest, place, key)
@@ -114,7 +114,7 @@ class Builder:
             raise InputError(f"This table needs one of the keys {', '.join(FORMS)}, to say what it is.")
         return {name: self.build(value, f"{place}.{name}", "") for name, value in table.items()}
 
-    def _find(self, name: str, key: str) -> Any:
+    def _find(self, name: str, key: str) -> object:
         first, *attributes = name.split(".")
         if first in self.named:
             return at_each_point(lambda value: functools.reduce(member, attributes, value), self.named[first])
@@ -122,7 +122,7 @@ class Builder:
             return find_learner(name, self.folder)
         return find_public(name, self.folder, OBJECT_KEYS.get(key, ""))
 
-    def _use(self, name: str, key: str) -> Any:
+    def _use(self, name: str, key: str) -> object:
         if name in self.named:
             return self.named[name]
         if name.lower() == "none":
@@ -132,7 +132,7 @@ class Builder:
             raise unknown_name("name in [let]", first, self.named)
         return self._find(name, key)
 
-    def _call(self, function: Any, table: Table, place: str, key: str) -> Any:
+    def _call(self, function: object, table: Table, place: str, key: str) -> object:
         example = first_value(function)
         implied = self._implied_arguments(example, table) if key == "env" and inspect.isroutine(example) else {}
         for name in table.keys() & parameters_of(sj.simulate).keys() - {"learners", "env"}:
@@ -165,7 +165,7 @@ class Builder:
                 implied[name] = parameter.default
         return implied
 
-    def _file(self, table: Table, place: str, key: str) -> Any:
+    def _file(self, table: Table, place: str, key: str) -> object:
         loader: Callable[..., object] = sj.load_losses
         if key in ("data", "like"):
             loader = sj.load_dataset
@@ -245,7 +245,7 @@ def check_keys(function: object, keys: Iterable[str], others: Iterable[str] = ()
             raise InputError(f"The key {name!r} is missing.")
 
 
-def call(function: Any, arguments: Mapping[str, Any]) -> Any:
+def call(function: Any, arguments: Mapping[str, object]) -> object:
     """`function(**arguments)`. Settings keep their axes; anything else is called at each point and becomes an axis."""
     if dataclasses.is_dataclass(function):
         static = {field.name for field in dataclasses.fields(function) if field.metadata.get("static")}
@@ -257,7 +257,7 @@ def call(function: Any, arguments: Mapping[str, Any]) -> Any:
     return at_each_point(lambda called, given: called(**given, **whole), function, rest)
 
 
-def at_each_point(function: Callable[..., object], *arguments: object) -> Any:
+def at_each_point(function: Callable[..., object], *arguments: object) -> object:
     """`function` of `arguments`, or nested axes of its values at every point of their axes."""
     axes: dict[str, Axis] = {}
     for axis in find_axes(arguments):

@@ -53,7 +53,7 @@ def public_names() -> list[str]:
     return names
 
 
-def find_public(name: str, folder: Path, home: str = "") -> Any:
+def find_public(name: str, folder: Path, home: str = "") -> object:
     """The public object called `name`, or the user's "module:name".
 
     A subpackage's name may be left out. If several objects then fit, the one in the subpackage `home` is meant.

@@ -13,7 +13,7 @@ from matplotlib.typing import ColorType, LineStyleType
 from numpy.typing import ArrayLike
 
 from sleepjax.errors import InputError
-from sleepjax.io.datasets.dataset import only_counts
+from sleepjax.io.dataset import is_default_index
 from sleepjax.plots.style import GREY, Style, add_note, escape
 from sleepjax.results.labels import join_text
 from sleepjax.results.selection import RUN_DIMS, axes_of, is_numeric
@@ -40,7 +40,7 @@ def aligned_bounds(bounds: Bounds, result: xr.Dataset, x: str) -> dict[str, xr.D
 def _as_array(label: str, bound: Bound, x: xr.DataArray) -> xr.DataArray:
     if callable(bound):
         bound = bound(x.values.astype(float) if is_numeric(x) else x.values)
-    if isinstance(bound, pd.Series) and not only_counts(bound.index):
+    if isinstance(bound, pd.Series) and not is_default_index(bound.index):
         bound = xr.DataArray(bound.to_numpy(), {x.name: bound.index.to_numpy()})
     if isinstance(bound, xr.DataArray):
         return bound.astype(float)

@@ -2,20 +2,20 @@
 
 import dataclasses
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from jax import Array
 
-from sleepjax.engine.arguments import check_record
+from sleepjax.engine.arguments import Checkpoints, Record, check_record
 from sleepjax.engine.simulate import simulate
-from sleepjax.engine.sweeps.grid import Grid, by_label, is_plain
+from sleepjax.engine.sweeps.grid import Grid, Learners, by_label, is_plain
 from sleepjax.errors import InputError, check_choice
 from sleepjax.hashing import hash_of
 from sleepjax.protocol.axes import Axis, find_axes, substitute
-from sleepjax.protocol.keys import key_words
+from sleepjax.protocol.keys import Key, key_words
+from sleepjax.protocol.learner import AnyLearner
 from sleepjax.protocol.problem import DIRECTIONS, Metric
 from sleepjax.results.selection import BEST, RATES, RUN_DIMS, final, is_numeric, quantity
 
@@ -36,20 +36,20 @@ class Tuned(dict[str, Any]):
 
 
 def tune(
-    learners: Any,
-    env: Any,
+    learners: Learners,
+    env: object,
     *,
     horizon: int | Axis,
     seeds: int | Sequence[int],
     draws: int | Sequence[int] = 1,
-    key: int | Array = 0,
+    key: Key = 0,
     variable: str = "regret",
     best: str | None = None,
     per: str | Sequence[str] | None = None,
-    checkpoints: int | str | Sequence[int] = 1,
-    record: Sequence[str | Metric] = (),
+    checkpoints: Checkpoints = 1,
+    record: Record = (),
     batch_size: int | None = None,
-    axes: Mapping[str, Any] | None = None,
+    axes: Mapping[str, Iterable[object]] | None = None,
     progress: bool | None = None,
 ) -> Tuned:
     """Give each learner the best of its own swept settings: by default, those with the least mean final regret.
@@ -107,7 +107,7 @@ def tune(
     return tuned
 
 
-def _direction(variable: str, record: Sequence[str | Metric], best: str | None) -> str:
+def _direction(variable: str, record: Record, best: str | None) -> str:
     """Whether the least or the most of `variable` is best. It is decided before anything is run."""
     check_choice("best", best, (*DIRECTIONS, None))
     known: dict[str, str | None] = {name: rate.best for name, rate in RATES.items()} | BEST
@@ -119,7 +119,7 @@ def _direction(variable: str, record: Sequence[str | Metric], best: str | None) 
     raise InputError(f'Nothing says whether less or more {variable!r} is better. Give tune best="min" or best="max".')
 
 
-def _held_out_key(key: int | Array) -> int:
+def _held_out_key(key: Key) -> int:
     """A key that no count, split or fold of `key` leads to."""
     words = np.asarray(key_words(key)).tolist()
     return int(hash_of(f"sleepjax.tune {words}")[:16], 16)
@@ -150,7 +150,7 @@ def _scores(
 
 def _best_per(
     label: str, grid: Grid, scores: xr.DataArray, per: list[str], fixed: dict[str, int], messages: list[str]
-) -> tuple[Any, dict[Any, Any]]:
+) -> tuple[AnyLearner | Axis, dict[Any, Any]]:
     """The best learner and its settings, at each point of the axes `per`."""
     if not per:
         return _best(label, grid.learners[label], scores, fixed, messages)
@@ -163,8 +163,8 @@ def _best_per(
 
 
 def _best(
-    label: str, learner: Any, scores: xr.DataArray, fixed: dict[str, int], messages: list[str]
-) -> tuple[Any, dict[str, Any]]:
+    label: str, learner: AnyLearner, scores: xr.DataArray, fixed: dict[str, int], messages: list[str]
+) -> tuple[AnyLearner, dict[str, Any]]:
     """The learner at the least of `scores`, and the values of its axes there."""
     where = "".join(f" at {name} = {scores[name].item()}" for name in fixed)
     if scores.isnull().all():
@@ -182,7 +182,7 @@ def _best(
     return substitute(learner, point | fixed), chosen
 
 
-def _is_ordered(learner: object, values: xr.DataArray) -> bool:
+def _is_ordered(learner: AnyLearner, values: xr.DataArray) -> bool:
     """Whether an axis's coordinates are numbers that the user gave, rather than positions in a list of objects."""
     return is_numeric(values) and any(
         use.labels or is_plain(use) for use in find_axes(learner) if use.name == values.name

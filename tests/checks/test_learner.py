@@ -90,7 +90,10 @@ def draws_by(choose):
 
 FAULTS = {
     "NaN chances": (draws_by(lambda key, chances: jax.random.choice(key, 3, p=chances)), "rests on a NaN in round 2"),
-    "NaN logits": (draws_by(lambda key, chances: jax.random.categorical(key, jnp.log(chances))), "rests on a NaN"),
+    "NaN logits": (
+        draws_by(lambda key, chances: jax.random.categorical(key, jnp.log(chances))),
+        "rests on a NaN.* do neither",
+    ),
     "counter": (counts_calls, "impure.*'CALLS'"),
     "history": (remembers, "impure.*default argument"),
     "attribute": (sets_attribute, "mutates the learner"),

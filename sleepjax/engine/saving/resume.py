@@ -244,9 +244,8 @@ class Journal:
 def _write(path: Path, header: dict[str, Any], tiles: dict[str, Progress]) -> None:
     """A checksum, a line of JSON, and then each tile's carry and readings in NumPy's format."""
     carries = {name: one.carry() if one.carry else [] for name, one in tiles.items()}
-    contents: dict[str, list[Any]] = {
-        name: [t, len(carries[name]), list(chunks[0]) if chunks else []] for name, (t, _, chunks) in tiles.items()
-    }
+    variables = {name: list(one.readings[0]) if one.readings else [] for name, one in tiles.items()}
+    contents = {name: [one.t, len(carries[name]), variables[name]] for name, one in tiles.items()}
     checksum = hashlib.sha256()  # taken while writing, so that the file is never whole in memory
     with storage.replacing(path) as temporary, temporary.open("wb") as file:
 
@@ -257,7 +256,7 @@ def _write(path: Path, header: dict[str, Any], tiles: dict[str, Progress]) -> No
         file.seek(_CHECKSUM_BYTES)
         write(json.dumps(header | {"tiles": contents}).encode() + b"\n")
         for name, (_, _, chunks) in tiles.items():
-            readings = [np.concatenate([chunk[variable] for chunk in chunks], axis=1) for variable in contents[name][2]]
+            readings = [np.concatenate([chunk[variable] for chunk in chunks], axis=1) for variable in variables[name]]
             for array in (*carries[name], *readings):
                 np.lib.format.write_array(SimpleNamespace(write=write), to_storable(array), allow_pickle=False)
         file.seek(0)

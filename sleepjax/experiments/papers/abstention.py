@@ -24,14 +24,16 @@ from matplotlib.lines import Line2D
 
 import sleepjax as sj
 
+Panels = dict[str, dict[str, list[str] | list[float]]]  # for each figure, its values of each axis
+
 DATA = ["eye", "higgs", "skin", "covtype", "cod-rna", "guide", "ijcnn", "cifar", "phishing"]
 COSTS = [step / 20 for step in range(1, 19)]
-MAIN: dict[str, Any] = {"dataset": ["eye", "higgs", "skin", "covtype"], "cost": [0.05, 0.2, 0.5]}
+MAIN: dict[str, list[str] | list[float]] = {"dataset": ["eye", "higgs", "skin", "covtype"], "cost": [0.05, 0.2, 0.5]}
 APPENDIX_COSTS = [0.05, 0.5, 0.95]
 LOOKS: dict[str, Any] = {"UCB-ABS": {"linewidth": 2.6}, "FS": {"linestyle": "--"}}  # These two often coincide.
 
 
-def paper_runs(env: sj.Abstention, quick: bool) -> dict[str, Any]:
+def paper_runs(env: sj.Abstention, quick: bool) -> dict[str, object]:
     """The five learners, on five draws of the rows for each of five draws of the experts."""
     return {
         "learners": [sj.UCBABS(), sj.UCBGT(), sj.UCBNT(), sj.UCB(), sj.FS()],
@@ -56,7 +58,7 @@ def paper_plot(result: xr.Dataset, y: str, **options: Any) -> Figure:
 class Abstention:
     """Figures 3 to 10, and the final loss against the cost: 100 hyperplanes x 21 rings."""
 
-    PANELS: ClassVar[dict[str, dict[str, Any]]] = {
+    PANELS: ClassVar[Panels] = {
         "figure3": MAIN,
         "figure4": {"dataset": ["eye"], "cost": COSTS},
         "figure5": {"dataset": ["higgs"], "cost": COSTS},
@@ -72,7 +74,7 @@ class Abstention:
     }
     DATASETS = DATA
 
-    def sweep(self, data: dict[str, sj.Dataset], quick: bool = False) -> dict[str, Any]:
+    def sweep(self, data: dict[str, sj.Dataset], quick: bool = False) -> dict[str, object]:
         costs = sj.over("cost", sorted({*COSTS, *APPENDIX_COSTS}))
         return paper_runs(sj.Abstention(sj.over("dataset", data), costs, sj.experts.Hyperplanes(100, rings=21)), quick)
 
@@ -104,11 +106,11 @@ class Abstention:
 class MoreExperts:
     """Figure 11: Figure 3 with 200 hyperplanes x 41 rings in place of 100 x 21."""
 
-    PANELS: ClassVar[dict[str, dict[str, Any]]] = {"figure11": MAIN}
+    PANELS: ClassVar[Panels] = {"figure11": MAIN}
     DATASETS = MAIN["dataset"]
     FEW, MANY = "100 x 21", "200 x 41"
 
-    def sweep(self, data: dict[str, sj.Dataset], quick: bool = False) -> dict[str, Any]:
+    def sweep(self, data: dict[str, sj.Dataset], quick: bool = False) -> dict[str, object]:
         """Both families of experts on the same rows, for the table to compare."""
         few, many = sj.experts.Hyperplanes(100, rings=21), sj.experts.Hyperplanes(200, rings=41)
         experts = sj.over("experts", {self.FEW: few, self.MANY: many})

@@ -1,7 +1,5 @@
 """The theorems of Cortes et al. 2019, Online Learning with Sleeping Experts and Feedback Graphs."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -23,7 +21,7 @@ class Theorem1:
         graphs = {"Bandit feedback": sj.graphs.Bandit(), "Ring": sj.graphs.Ring(), "Full information": sj.graphs.Full()}
         self.env = sj.Environment(sj.Bernoulli(np.linspace(0.15, 0.85, 8)), sj.over("graph", graphs), awake=0.7)
 
-    def sweep(self, quick: bool = False) -> dict[str, Any]:
+    def sweep(self, quick: bool = False) -> dict[str, object]:
         sizes = {"horizon": 2_000, "seeds": 4} if quick else {"horizon": 200_000, "seeds": 64}
         return {"learners": [sj.AUERN()], "env": self.env, "record": ["pulls", "observations"], **sizes}
 
@@ -55,7 +53,7 @@ class Theorem2:
         envs = {gap: sj.instances.sleeping_pairs(0.5 + gap * offsets) for gap in (0.04, 0.08, 0.16)}
         self.env = sj.over("gap", envs)
 
-    def sweep(self, quick: bool = False) -> dict[str, Any]:
+    def sweep(self, quick: bool = False) -> dict[str, object]:
         sizes = {"horizon": 2_000, "seeds": 4} if quick else {"horizon": 1_000_000, "seeds": 32}
         return {"learners": [sj.AUERN(), sj.KLUCBN()], "env": self.env, **sizes}
 
@@ -87,7 +85,7 @@ class Theorem3:
     grow with p. Every pair must be learned on its own, though, and regret does grow.
     """
 
-    def sweep(self, quick: bool = False) -> dict[str, Any]:
+    def sweep(self, quick: bool = False) -> dict[str, object]:
         axes = {"pairs": [1, 16] if quick else [1, 2, 4, 8, 16, 32]}
         sizes = {"horizon": 20_000, "seeds": 2} if quick else {"horizon": 100_000, "seeds": 16}
         return {"learners": [sj.UCBSLG()], "env": disjoint_pairs, "axes": axes, "checkpoints": 1, **sizes}
@@ -127,7 +125,7 @@ class Theorem4:
     must be learned in every region. The printed bound weights each by 1 / p, so it does not grow with p.
     """
 
-    def sweep(self, quick: bool = False) -> dict[str, Any]:
+    def sweep(self, quick: bool = False) -> dict[str, object]:
         axes = {"regions": [1, 16] if quick else [1, 2, 4, 8, 16, 32]}
         sizes = {"horizon": 20_000, "seeds": 2} if quick else {"horizon": 100_000, "seeds": 16}
         return {"learners": [sj.UCBABS()], "env": poor_experts, "axes": axes, "checkpoints": 1, **sizes}
@@ -160,7 +158,7 @@ class Density:
         graph = sj.graphs.ErdosRenyi(sj.over("density", [0.0, 0.2, 0.4, 0.6, 0.8, 1.0]))
         self.env = sj.Environment(sj.Bernoulli(np.linspace(0.05, 0.95, 10)), graph, sets)
 
-    def sweep(self, quick: bool = False) -> dict[str, Any]:
+    def sweep(self, quick: bool = False) -> dict[str, object]:
         sizes = {"horizon": 2_000, "draws": 2, "seeds": 2} if quick else {"horizon": 50_000, "draws": 16, "seeds": 4}
         return {"learners": [sj.AUERN(), sj.UCBSLG()], "env": self.env, "record": ["pulls", "observations"], **sizes}
 
@@ -192,7 +190,7 @@ class Dependent:
     def __init__(self) -> None:
         self.env = sj.instances.dependent(gap=0.4)
 
-    def sweep(self, quick: bool = False) -> dict[str, Any]:
+    def sweep(self, quick: bool = False) -> dict[str, object]:
         sizes = {"horizon": 20_000, "seeds": 4} if quick else {"horizon": 200_000, "seeds": 64}
         return {"learners": [sj.AUERN(), sj.UCBSLG()], "env": self.env, **sizes}
 

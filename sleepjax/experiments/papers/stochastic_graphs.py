@@ -1,7 +1,6 @@
 """The claims of Esposito et al. 2022, Learning on the Edge."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,7 +30,7 @@ class Sensors:
     def __init__(self) -> None:
         self.env = sj.instances.faulty_bandit
 
-    def sweep(self, quick: bool = False) -> dict[str, Any]:
+    def sweep(self, quick: bool = False) -> dict[str, object]:
         axes = {"eps": [0.25, 1.0] if quick else [0.02, 0.05, 0.1, 0.2, 0.5, 1.0]}
         sizes = {"horizon": 4_000, "draws": 4} if quick else {"horizon": 100_000, "draws": 64}
         learners = [sj.EdgeCatcher(), sj.OTCG(), sj.Exp3G(), sj.Uniform()]
@@ -73,7 +72,7 @@ class Observability:
     learners are tuned to the horizon, so each horizon is a separate run.
     """
 
-    def sweep(self, quick: bool = False) -> dict[str, Any]:
+    def sweep(self, quick: bool = False) -> dict[str, object]:
         return {
             "learners": [sj.EdgeCatcher(), sj.OTCG(), sj.Exp3G(), sj.Uniform()],
             "env": hard_instance,
@@ -117,7 +116,7 @@ class Threshold:
         self.graphs = {q: np.where(np.eye(NUM_ARMS, dtype=bool), 1.0, q) for q in self.chances}
         self.env = sj.Environment(sj.Bernoulli([0.45] + [0.5] * (NUM_ARMS - 1)), sj.over("q", self.graphs))
 
-    def sweep(self, quick: bool = False) -> dict[str, Any]:
+    def sweep(self, quick: bool = False) -> dict[str, object]:
         sizes = {"horizon": 4_000, "seeds": 4} if quick else {"horizon": 100_000, "seeds": 64}
         return {"learners": [sj.EdgeCatcher()], "env": self.env, "record": ["threshold"], "checkpoints": 1, **sizes}
 
@@ -165,7 +164,7 @@ class Switch:
         self.graphs = {q: np.where(np.arange(NUM_ARMS)[:, None] == 0, 0.5, q * np.eye(NUM_ARMS)) for q in self.chances}
         self.env = sj.Environment(sj.Bernoulli([0.9, 0.4] + [0.5] * (NUM_ARMS - 2)), sj.over("q", self.graphs))
 
-    def sweep(self, quick: bool = False) -> dict[str, Any]:
+    def sweep(self, quick: bool = False) -> dict[str, object]:
         learners = {"OTCG": sj.OTCG(), "OTCG, never committing": sj.OTCG(constants=sj.OTCGConstants(paid_cost=0.0))}
         sizes = {"horizon": 4_000, "seeds": 4} if quick else {"horizon": 100_000, "seeds": 32}
         return {"learners": learners, "env": self.env, "record": ["phase", "switch_time"], **sizes}
@@ -211,7 +210,7 @@ class Weighted:
     ten as that faulty. OTCG's rate sqrt(alpha_w T), with alpha_w = 2 (9 + 1 / eps), pays for the one alone.
     """
 
-    def sweep(self, quick: bool = False) -> dict[str, Any]:
+    def sweep(self, quick: bool = False) -> dict[str, object]:
         axes = {"eps": [0.05, 1.0] if quick else [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0]}
         sizes = {"horizon": 4_000, "draws": 4} if quick else {"horizon": 100_000, "draws": 64}
         learners = [sj.EdgeCatcher(), sj.OTCG()]
