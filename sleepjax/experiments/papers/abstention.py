@@ -100,6 +100,8 @@ class Abstention:
         return sj.summary(result).pivot_table(self.variable(figure), ["dataset", "cost"], "learner", sort=False)
 
 
+sweep = Abstention().sweep  # FORWARD
+
 # %% more_experts
 
 
@@ -124,6 +126,3 @@ class MoreExperts:
         """The change in final loss per round from the smaller family to the larger."""
         loss = sj.summary(result).pivot_table("loss_per_round", ["experts", "dataset", "cost"], "learner", sort=False)
         return (loss.loc[self.MANY] - loss.loc[self.FEW]).rename_axis(columns="change in loss")
-
-
-sweep = Abstention().sweep  # FORWARD
