@@ -1,11 +1,13 @@
-"""The rounds of an `Abstention` problem, in either view."""
+"""The rounds of an `Abstention` problem: draw a row, show who predicts on it, and charge the action."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from sleepjax.compiler.primitives import materialize
+from sleepjax.compiler.primitives import MAKES_ONE_KERNEL, materialize
 from sleepjax.errors import InputError
 from sleepjax.experts.table import LEVELS, ExpertTable
 from sleepjax.problems.feedback import ExpertView, check_needs, feature_faults
@@ -18,13 +20,23 @@ from sleepjax.protocol.pytrees import pytree, static
 
 @pytree
 class AbstentionInstance:
-    """One draw of an `Abstention` problem."""
+    """One draw of an `Abstention` problem.
+
+    Attributes:
+        table: what the experts do on each row.
+        features: (rows, d).
+        cost: (), or (rows,) if each row has its own.
+        least_loss: (), the best single expert's mean loss.
+        subsets, unnested: those of `ExpertLayout`, if the draw was analysed.
+        bounded: no cost is above 1.
+        order: how a run meets the rows: one of `ORDERS`.
+    """
 
     table: ExpertTable
-    features: Any
-    cost: Any  # a number, or one for each row
-    least_loss: Any  # the best single expert's mean
-    subsets: Any
+    features: np.ndarray
+    cost: np.ndarray | np.float32
+    least_loss: np.float32
+    subsets: np.ndarray | None
     unnested: bool = static()
     bounded: bool = static()
     order: str = static()
@@ -38,12 +50,19 @@ class AbstentionInstance:
 
 
 class Row(NamedTuple):
-    """All that is remembered of a round."""
+    """The state carried between rounds. The rest of a round is read from the table again.
+
+    Attributes:
+        place: the row's number, and what the order needs to find the next.
+        pattern: (), which abstention functions predict on it, as a row of `ExpertTable.accepts`.
+        region: ().
+        predicted: (), whether the action was a prediction, once it has been charged.
+    """
 
     place: Place
-    pattern: Array  # which abstention functions predict on it, as a row of `ExpertTable.accepts`
+    pattern: Array
     region: Array
-    predicted: Any = False
+    predicted: Array | bool = False
 
     @property
     def number(self) -> Array:
@@ -51,16 +70,22 @@ class Row(NamedTuple):
 
 
 class AbstentionReferee:
-    """See `sleepjax.protocol.problem.Referee`. A deal is a row and its clock.
+    """Plays an `AbstentionInstance`. See `sleepjax.protocol.problem.Referee`.
 
     Rows that are drawn at random are compared by the data set's means. Rows that are replayed need not be like the
     rest of the data, so they are compared with what was best on those very rows.
     """
 
     def __init__(self, instance: AbstentionInstance, needs: Needs, horizon: int) -> None:
-        table = instance.table
-        self.instance, self.table, self.needs = instance, table, needs
-        self.replay, shows_levels = instance.order == "given", needs.confidence and table.levels is not None
+        self.instance = instance
+        self.table = table = instance.table
+        self.needs = needs
+        self.replay = instance.order == "given"
+        self.fixed_cost = jnp.ndim(instance.cost) == 0
+        self.shows_levels = needs.confidence and table.levels is not None
+        # A mean holds for a choice only if the region says all that the learner was told of the input.
+        self.by_means = table.exact_regions and not (self.shows_levels or needs.features)
+
         layout = ExpertLayout(
             functions=table.functions,
             members=table.members,
@@ -68,24 +93,23 @@ class AbstentionReferee:
             exact_regions=table.exact_regions,
             unnested=instance.unnested,
             subsets=instance.subsets if needs.analysis else None,
-            fixed_cost=jnp.ndim(instance.cost) == 0,
-            levels=(table.errors.shape[1], LEVELS) if shows_levels else None,
+            fixed_cost=self.fixed_cost,
+            levels=(table.errors.shape[1], LEVELS) if self.shows_levels else None,
         )
-        # A mean holds for a choice only if the region says all that the learner was told of the input.
-        self.by_means = table.exact_regions and not (shows_levels or needs.features)
         self.view = ExpertView(layout, needs.view == "sleeping")
         self.problem = Problem(
             num_arms=self.view.num_arms,
             horizon=horizon,
             num_regions=len(table.means),
             all_awake=not self.view.sleeping,
-            cost=instance.cost if layout.fixed_cost else instance.cost.mean(),
+            cost=instance.cost if self.fixed_cost else instance.cost.mean(),
             experts=layout,
             feature_shape=instance.features.shape[1:],
             steady_waking=True,  # Too many experts to pair; the learners for abstention go by regions instead.
         )
         check_needs(needs, self.problem)
         _check_pairing(instance, needs, horizon)
+
         how = "in hindsight" if self.replay else "by their means"
         where = "region" if table.exact_regions else "coarse region"
         self.comparator = f"the best of abstaining and the predicting experts, {how} in each {where}"
@@ -94,77 +118,101 @@ class AbstentionReferee:
         self.num_rivals = self.view.num_experts if self.replay else 1
 
     def start(self, keys: RoundKeys) -> Row:
-        return Row(
-            Place.first(self.instance.order, len(self.table.errors)), jnp.int32(0), jnp.int32(0), jnp.bool_(False)
-        )
+        place = Place.first(self.instance.order, len(self.table.errors))
+        return Row(place, pattern=jnp.int32(0), region=jnp.int32(0), predicted=jnp.bool_(False))
 
     def draw_round(self, memory: Row, keys: RoundKeys) -> tuple[Row, RoundKeys]:
         place = memory.place.next(self.instance.order, len(self.table.errors), keys.losses, keys.t)
         pattern = materialize(take(self.table.pattern, place.row))
-        region = pattern if self.table.members > 1 else materialize(take(self.table.region, pattern))
+        is_factored = self.table.members > 1  # Each pattern is then a region.
+        region = pattern if is_factored else materialize(take(self.table.region, pattern))
         return Row(place, pattern, region), keys
 
     def show(self, current: tuple[Row, RoundKeys], last: Feedback) -> Obs:
         row, keys = current
-        accepts, features = self._accepts(row), take(self.instance.features, row.number)
-        shown = {"features": features, "accepts": accepts, "cost": self._cost(row)}
-        shown |= {"graph": self.view.graph(accepts).astype(jnp.float32)} if self.needs.graph else {}
-        if self.view.layout.levels:
-            shown |= {"levels": self._levels(row), "offers": take(self.table.offers, row.pattern).astype(jnp.int32)}
-        return Obs(keys.t, keys.learner, self.view.awake(accepts), last, row.region, **shown)
+        accepts = self._accepts(row)
+        return Obs(
+            t=keys.t,
+            key=keys.learner,
+            awake=self.view.awake(accepts),
+            last=dataclasses.replace(last, errors=_computed_after(row.pattern, last.errors)),
+            region=row.region,
+            graph=self.view.graph(accepts).astype(jnp.float32) if self.needs.graph else None,
+            features=self._features(row),
+            accepts=accepts,
+            cost=self._cost(row),
+            levels=self._levels(row),
+            offers=take(self.table.offers, row.pattern).astype(jnp.int32) if self.shows_levels else None,
+        )
 
     def charge(self, current: tuple[Row, RoundKeys], action: Array) -> Charge:
-        row, cost = current[0], self._cost(current[0])
+        row, _ = current
         predicts = materialize(self._predicts(row, action))
         faults = {Cause.OUT_OF_RANGE: (action < 0) | (action >= self.problem.num_arms)}
-        faults |= {Cause.ASLEEP: ~predicts & (action != self.view.num_experts)} if self.view.sleeping else {}
-        faults |= feature_faults(self.needs, take(self.instance.features, row.number))
-        loss = materialize(jnp.where(predicts, self._error(row, action), cost))
-        regrets = self._in_hindsight(row, loss) if self.replay else self._by_means(row, action, predicts, loss)
-        return Charge(action, loss, *regrets, faults, row.region, abstained=~predicts)
+        if self.view.sleeping:
+            faults[Cause.ASLEEP] = ~predicts & (action != self.view.num_experts)
+        faults |= feature_faults(self.needs, self._features(row))
+        loss = materialize(jnp.where(predicts, self._error(row, action), self._cost(row)))
+        if self.replay:
+            regret, expert_regret = self._regrets_in_hindsight(row, loss)
+        else:
+            regret, expert_regret = self._regrets_by_means(row, action, predicts, loss)
+        return Charge(action, loss, regret, expert_regret, faults, row.region, abstained=~predicts)
 
     def remember(self, current: tuple[Row, RoundKeys], charge: Charge) -> Row:
-        return current[0]._replace(predicted=~charge.abstained)
+        row, _ = current
+        return row._replace(predicted=~charge.abstained)
 
     def feedback(self, memory: Row, keys: RoundKeys, action: Array, loss: Array) -> Feedback:
-        row, t = memory, keys.t
+        row, played = memory, keys.t > 0
         labelled = self.needs.all_losses or row.predicted
-        features = jnp.where(t > 0, take(self.instance.features, row.number), 0) if self.needs.features else None
-        parts = self._accepts(row), labelled, self._errors(row), self._cost(row)
-        more: dict[str, Any] = {"region": row.region, "features": features}
-        if self.view.layout.levels:
+        more = {
+            "region": row.region,
+            "features": jnp.where(played, self._features(row), 0) if self.needs.features else None,
+        }
+        if self.shows_levels:
             more |= {"levels": self._levels(row), "model_losses": take(self.table.errors, row.number)}
-        return self.view.feedback(t, action, *parts, loss, played=t > 0, **more)
+        accepts, errors, cost = self._accepts(row), self._errors(row), self._cost(row)
+        return self.view.feedback(keys.t, action, accepts, labelled, errors, cost, loss, played=played, **more)
 
     def round(self, current: tuple[Row, RoundKeys]) -> Round:
-        row, cost = current[0], self._cost(current[0])
-        accepts = self._accepts(row)
+        row, _ = current
+        accepts, cost = self._accepts(row), self._cost(row)
         losses = self.view.losses(accepts, self._errors(row), cost)
-        known = self.table.exact_regions and not self.replay
-        means = self.view.losses(accepts, take(self.table.means, row.region), cost) if known else None
-        return Round(losses, means, take(self.instance.features, row.number), self.view.awake(accepts))
+        has_means = self.table.exact_regions and not self.replay
+        means = self.view.losses(accepts, take(self.table.means, row.region), cost) if has_means else None
+        return Round(losses, means, self._features(row), self.view.awake(accepts))
 
-    def _by_means(self, row: Row, action: Array, predicts: Array, loss: Array) -> tuple[Array, Array]:
+    def _regrets_by_means(self, row: Row, action: Array, predicts: Array, loss: Array) -> tuple[Array, Array]:
+        """Against the choice with the lowest mean in the region, and against the expert with the lowest of all."""
         table, cost = self.table, self._cost(row)
         best = take(table.best, row.pattern)
         if self.by_means:
-            mean = jnp.where(predicts, _entry(table.means, row.region, _divided(action, table.means.shape[1])[1]), cost)
-            regret = mean - jnp.minimum(best, cost)
-        else:  # the losses themselves are compared
-            mean = loss
-            regret = loss - jnp.where(best < cost, self._error(row, take(table.leader, row.pattern)), cost)
-        return regret, (mean - self.instance.least_loss)[None]
+            column = _remainder(action, table.means.shape[1])
+            paid = jnp.where(predicts, _entry(table.means, row.region, column), cost)
+            regret = paid - jnp.minimum(best, cost)
+        else:  # The means choose the comparator, and the losses themselves are compared.
+            paid = loss
+            regret = paid - jnp.where(best < cost, self._error(row, take(table.leader, row.pattern)), cost)
+        return regret, (paid - self.instance.least_loss)[None]
 
-    def _in_hindsight(self, row: Row, loss: Array) -> tuple[Array, Array]:
-        accepts, errors, cost = self._accepts(row), self._errors(row).astype(jnp.float32), self._cost(row)
-        candidates = jnp.append(jnp.where(accepts.any() if self.table.members > 1 else accepts, errors, cost), cost)
-        return loss - candidates, loss - self.view.losses(accepts, errors, cost)[: self.view.num_experts]
+    def _regrets_in_hindsight(self, row: Row, loss: Array) -> tuple[Array, Array]:
+        """Against each of the region's candidates, the last of which always abstains, and against each expert."""
+        accepts, cost = self._accepts(row), self._cost(row)
+        errors = self._errors(row).astype(jnp.float32)
+        predicting = accepts.any() if self.table.members > 1 else accepts
+        candidates = jnp.append(jnp.where(predicting, errors, cost), cost)
+        experts = self.view.losses(accepts, errors, cost)[: self.view.num_experts]
+        return loss - candidates, loss - experts
+
+    def _features(self, row: Row) -> Array:
+        return take(self.instance.features, row.number)
 
     def _cost(self, row: Row) -> Array:
-        return self.instance.cost if self.view.layout.fixed_cost else take(self.instance.cost, row.number)
+        return jnp.asarray(self.instance.cost) if self.fixed_cost else take(self.instance.cost, row.number)
 
-    def _levels(self, row: Row) -> Array:
-        return take(self.table.levels, row.number).astype(jnp.int32)
+    def _levels(self, row: Row) -> Array | None:
+        return take(self.table.levels, row.number).astype(jnp.int32) if self.shows_levels else None
 
     def _accepts(self, row: Row) -> Array:
         return take(self.table.accepts, row.pattern)
@@ -176,21 +224,34 @@ class AbstentionReferee:
 
     def _predicts(self, row: Row, action: Array) -> Array:
         is_expert = (action >= 0) & (action < self.view.num_experts)
-        return is_expert & _entry(self.table.accepts, row.pattern, _divided(action, self.table.members)[0])
+        function = lax.div(action, jnp.int32(self.table.members))
+        return is_expert & _entry(self.table.accepts, row.pattern, function)
 
     def _error(self, row: Row, expert: Array) -> Array:
+        """What one expert loses if it predicts, read without the others' losses."""
         table = self.table
-        predictor = _divided(expert, table.members)[1] if table.members > 1 else take(table.predictor, expert)
+        predictor = _remainder(expert, table.members) if table.members > 1 else take(table.predictor, expert)
         return _entry(table.errors, row.number, predictor).astype(jnp.float32)
 
 
-def _divided(action: Array, count: int) -> tuple[Array, Array]:
-    """`divmod`, without its work on signs. A negative action is a fault, whatever it is charged."""
-    return lax.div(action, jnp.int32(count)), lax.rem(action, jnp.int32(count))
+def _remainder(action: Array, count: int) -> Array:
+    """`action % count`, without its work on signs. A negative action is a fault, whatever it is charged."""
+    return lax.rem(action, jnp.int32(count))
 
 
 def _entry(matrix: Array, row: Array, column: Array) -> Array:
     return matrix.at[row, column].get(mode="clip", wrap_negative_indices=False)
+
+
+def _computed_after(first: Array, array: Array) -> Array:
+    """`array`, times a 1 that XLA takes to depend on the integer `first`, and that LLVM then removes.
+
+    XLA makes one kernel of the loop only if no two steps that touch 256 KB or more could run at once. Reading this
+    row's pattern and learning from the last row's errors are two such, from 65,536 rows on, unless one must wait.
+    """
+    if not MAKES_ONE_KERNEL:
+        return array
+    return array * ((first | 1) & 1).astype(array.dtype)
 
 
 def _check_pairing(instance: AbstentionInstance, needs: Needs, horizon: int) -> None:
