@@ -1,64 +1,29 @@
-"""EXP3-ABS."""
+"""EXP3-ABS: exponential weights over abstention experts."""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from sleepjax.compiler.primitives import materialize
+from sleepjax.compiler.primitives import SMALL, materialize
 from sleepjax.learners.rules.branching import when
 from sleepjax.learners.rules.choosing import sample
-from sleepjax.learners.rules.rates import check_rate, horizon_rate
-from sleepjax.learners.rules.weights import importance_weighted, relative_weights
+from sleepjax.learners.rules.weights import check_rate, horizon_rate, importance_weighted, relative_weights
 from sleepjax.protocol.arrays import take
 from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
 from sleepjax.protocol.sums import Sum
 
-_SETTLE_EVERY, _FADED = 64, 1e-6
-
-
-class Weights(NamedTuple):
-    """exp(-eta x estimated loss) for (functions, members), with an exponential for each member rather than each expert.
-
-    A round multiplies the weights. Before rounding can build up, or all of them fade, they are worked out afresh.
-    """
-
-    settled: Sum  # the estimated losses up to then
-    recent: Array  # and since
-    relative: Array
-
-    @staticmethod
-    def start(shape: tuple[int, int]) -> "Weights":
-        return Weights(Sum.zeros(shape), jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.float32))
-
-    @property
-    def estimates(self) -> Array:
-        return self.settled.value + self.recent
-
-    def charged(self, accepts: Array, errors: Array, cost: Array, eta: Array, t: Array) -> tuple["Weights", Array]:
-        """These weights after a round, and each function's total."""
-
-        def by_expert(predicting: Array, abstaining: Array) -> Array:
-            return jnp.where(accepts[:, None], *materialize((predicting, abstaining)))
-
-        def settle(both: tuple[Weights, Array]) -> tuple[Weights, Array]:
-            settled = materialize(both[0].settled.add(both[0].recent))
-            relative = relative_weights(settled.value, eta)
-            return Weights(settled, jnp.zeros_like(relative), relative), relative.sum(1)
-
-        relative = materialize(self.relative * by_expert(jnp.exp(-eta * errors), jnp.exp(-eta * cost)))
-        weights, totals = (
-            Weights(self.settled, self.recent + by_expert(errors, cost), relative),
-            materialize(relative.sum(1)),
-        )
-        return when((t % _SETTLE_EVERY == 0) | (totals.sum() < _FADED), settle, (weights, totals))
+_RECOMPUTE_EVERY = 64  # rounds
+_FADED = 1e-6  # a total weight below which they are recomputed sooner
 
 
 class State(NamedTuple):
-    weights: Weights
-    label_chance: Array  # in the last round
+    """`label_chance` is the probability that the last round's draw had of showing the label."""
+
+    weights: "Weights"
+    label_chance: Array
     eta: Array
 
 
@@ -92,10 +57,64 @@ class Exp3ABS(Learner):
 
     def step(self, state: State, obs: Obs) -> tuple[State, Array]:
         last = obs.last
-        errors, cost = importance_weighted(last.errors, state.label_chance), jnp.where(last.action >= 0, last.cost, 0)
-        weights, totals = state.weights.charged(last.accepts, errors, cost, state.eta, obs.t)
-        function = materialize(sample(totals, uniform(obs.key)))
-        members = take(weights.relative, function)
-        action = function * len(members) + sample(members, uniform(obs.key, 1))
-        label_chance = jnp.where(obs.accepts, totals, 0).sum() / totals.sum()
-        return State(weights, label_chance, state.eta), action
+        errors = importance_weighted(last.errors, state.label_chance)
+        cost = jnp.where(last.action >= 0, last.cost, 0)
+        weights, by_function = state.weights.charge(last.accepts, errors, cost, state.eta, obs.t)
+
+        # An expert is drawn in proportion to its weight: first its function, and then a member of that.
+        function = materialize(sample(by_function, uniform(obs.key)))
+        by_member = take(weights.relative, function)
+        member = sample(by_member, uniform(obs.key, 1))
+        label_chance = jnp.where(obs.accepts, by_function, 0).sum() / by_function.sum()
+        return State(weights, label_chance, state.eta), function * len(by_member) + member
+
+
+class Weights(NamedTuple):
+    """exp(-eta x estimated loss) for each expert, kept up with one exponential for each member, not for each expert.
+
+    A round multiplies the weights. Before rounding can build up, or all of them fade, they are recomputed from the
+    estimates. All the arrays are (functions, members).
+
+    Attributes:
+        earlier, recent: the estimated losses up to the last recomputation, and since.
+        relative: the weights, up to a common factor. They start as 0, so round 1 recomputes them.
+    """
+
+    earlier: Sum
+    recent: Array
+    relative: Array
+
+    @staticmethod
+    def start(shape: tuple[int, int]) -> "Weights":
+        return Weights(Sum.zeros(shape), jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.float32))
+
+    @property
+    def estimates(self) -> Array:
+        return self.earlier.value + self.recent
+
+    def charge(self, accepts: Array, errors: Array, cost: Array, eta: Array, t: Array) -> tuple["Weights", Array]:
+        """Charge `errors` to the experts that predicted and `cost` to the others. Also gives each function's weight."""
+
+        def by_expert(predicting: Array, abstaining: Array) -> Array:
+            return jnp.where(accepts[:, None], *materialize((predicting, abstaining)))
+
+        def recompute(stale: tuple[Weights, Array]) -> tuple[Weights, Array]:
+            weights, _ = stale
+            estimates = materialize(weights.earlier.add(weights.recent))
+            relative = relative_weights(estimates.value, eta)
+            return Weights(estimates, jnp.zeros_like(relative), relative), _row_sums(relative)
+
+        relative = materialize(self.relative * by_expert(jnp.exp(-eta * errors), jnp.exp(-eta * cost)))
+        weights = Weights(self.earlier, self.recent + by_expert(errors, cost), relative)
+        by_function = _row_sums(relative)
+        due = (t % _RECOMPUTE_EVERY == 0) | (by_function.sum() < _FADED)
+        return when(due, recompute, (weights, by_function))
+
+
+def _row_sums(matrix: Array) -> Array:
+    """`matrix.sum(1)`, by adding a few neighbours at a time: a CPU does that in whole vectors, but not a long row."""
+    rows, length = matrix.shape
+    neighbours = next((count for count in (4, 5, 3, 2) if length % count == 0), None)
+    if matrix.size <= SMALL or neighbours is None:
+        return materialize(matrix.sum(1))
+    return _row_sums(matrix.reshape(-1, neighbours).sum(1).reshape(rows, -1))

@@ -28,7 +28,8 @@ class FS(Learner):
 
     def step(self, state: Tally | ExpertTally, obs: Obs) -> tuple[Tally | ExpertTally, Array]:
         if isinstance(state, ExpertTally):
-            experts = state.add(jnp.full_like(obs.accepts, obs.last.labelled), obs.last)
-            return experts, experts.choose(0.0, obs)
+            every_function = jnp.full_like(obs.accepts, obs.last.labelled)  # none in round 1
+            experts = state.add(every_function, obs.last)
+            return experts, experts.lowest_bound(beta=0.0, obs=obs)
         tally = state.add(obs.last.seen, obs.last.losses)
         return tally, lowest(tally.mean, uniform(obs.key), obs.awake)

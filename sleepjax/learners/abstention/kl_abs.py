@@ -3,40 +3,27 @@
 from jax import Array
 
 from sleepjax.errors import check_numbers
-from sleepjax.learners.abstention.by_confidence import ByConfidence
-from sleepjax.learners.abstention.by_region import ByRegion
+from sleepjax.learners.abstention import kl_abs_by_confidence as by_confidence
+from sleepjax.learners.abstention import kl_abs_by_region as by_region
 from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 
-State = ByConfidence | ByRegion
+State = by_confidence.State | by_region.State
 
 
 @pytree
 class KLABS(Learner):
-    """Follow the leader unless the labels show firmly that it loses more than the cost c.
+    """Follow the leader unless the labels show firmly, by a KL test, that it loses more than the cost.
 
-    With models that say how sure they are (`FromModels`, `FromScores`, `train`), each one's own confidence is cut into
-    26 levels, and every label counts for every model at its level.
+    The experts decide which of two rules it follows. The file of each, beside this one, states it in full.
 
-    1. The leader is the model that has lost least. It defers if its level, pooled with some run of the next surer
-       ones, has n labels with a mean m above c and n kl(m, c) > ln(visits / 2n). Until its confidence is
-       seen to matter, all its levels as one must fail that test too. It matters if some cut between levels splits its
-       N labels with a log likelihood ratio of 2 + ln N.
-    2. The deputy is the other model that expects to lose least. Where the leader defers, the deputy faces the same
-       test, on the labels of such rounds alone: a weak model is often sure of just the inputs that are hard. Elsewhere
-       it replaces the leader if it expects to lose less, and has lost 5 less on the rounds when it did.
-    3. While no labels come, it saves 1% of what abstaining costs, and spends that on predicting with the leader, so as
-       to see a model recover.
-    4. It starts afresh when Page's test finds that some model's log odds of a loss have moved by 1.5, with a log
-       likelihood ratio above 8 + ln t.
-
-    Other experts are learned region by region, with no watch for change. A predictor has mean loss m over the region's
-    n labels, and g over the o labels of all the others. Its estimate is (n m + w g) / (n + w), kept within
-    0.75 / sqrt(n) of m. The borrowed weight is w = 1 / (d + 1 / o + 1 / borrow), where d is the mean of
-    4 (m - g)^2 - 1 / n - 1 / o over the predictors, or 0: the disagreement that chance does not explain. With e the
-    lowest estimate and m the lowest mean, it predicts while e < c or
-    min((n + w) kl(e, c), n kl(max(m, c), c) + 2) < ln(visits / n). The right side grows while it abstains, so it always
-    returns for another label, and borrowing can make that wait at most 7.4 times as long.
+    - **By confidence** (`kl_abs_by_confidence.py`), for models that say how sure they are: `FromModels`, `FromScores`
+      and `train`. It learns each model's loss at each of 26 levels of its own confidence, and defers at the levels
+      that lose too much. A second model steps in where it does better. While deferring it spends 1% more on labels,
+      and it starts afresh when a model's losses change.
+    - **By region** (`kl_abs_by_region.py`), for all other experts. Each region learns its predictors' losses, and
+      borrows the other regions' labels as far as they agree with its own. It always returns for another label, but
+      keeps no watch for change.
 
     It has no proven regret bound: its constants were chosen by experiment.
 
@@ -61,10 +48,12 @@ class KLABS(Learner):
 
     def init(self, problem: Problem) -> State:
         assert problem.experts is not None
-        return ByConfidence.start(problem) if problem.experts.levels else ByRegion.start(problem)
+        return by_confidence.init(problem) if problem.experts.levels else by_region.init(problem)
 
     def step(self, state: State, obs: Obs) -> tuple[State, Array]:
-        return state.learn(obs.last).choose(obs, self.borrow)
+        if isinstance(state, by_confidence.State):
+            return by_confidence.step(state, obs, self.borrow)
+        return by_region.step(state, obs, self.borrow)
 
     def diagnostics(self, state: State) -> dict[str, Array]:
         return {"borrowed": state.borrowed}

@@ -13,8 +13,14 @@ from sleepjax.protocol.pytrees import pytree
 
 
 class State(NamedTuple):
+    """The tally, and what the graph is learned from.
+
+    Attributes:
+        conflicts: (functions, functions), at (i, j) the rounds in which i abstained and j predicted.
+    """
+
     tally: ExpertTally
-    conflicts: Array  # entry (i, j): the rounds in which function i abstained and j predicted
+    conflicts: Array
 
 
 @pytree
@@ -32,13 +38,15 @@ class UCBGT(Optimistic):
 
     def init(self, problem: Problem) -> State:
         tally = ExpertTally.start(problem)
-        return State(tally, jnp.zeros(tally.count.shape * 2, jnp.int32))
+        functions = len(tally.count)
+        return State(tally, jnp.zeros((functions, functions), jnp.int32))
 
     def step(self, state: State, obs: Obs) -> tuple[State, Array]:
-        (tally, conflicts), last = state, obs.last
+        tally, conflicts = state
+        last, num_experts = obs.last, len(obs.awake)
         log_t = jnp.log(jnp.maximum(obs.t - 1, 1).astype(jnp.float32))  # of the round that is being learned from
-        tolerated = jnp.sqrt(self.beta * tally.count.astype(jnp.float32) * log_t) / max(len(obs.awake) - 1, 1)
-        seen = take(conflicts, tally.played(last)).astype(jnp.float32) <= tolerated
+        tolerated = jnp.sqrt(self.beta * tally.count.astype(jnp.float32) * log_t) / max(num_experts - 1, 1)
+        seen = take(conflicts, tally.played_function(last)).astype(jnp.float32) <= tolerated
         tally = tally.add(seen & (last.action >= 0), last)
         conflicts += (~last.accepts[:, None] & last.accepts[None, :]).astype(jnp.int32)
-        return State(tally, conflicts), tally.choose(self.beta, obs)
+        return State(tally, conflicts), tally.lowest_bound(self.beta, obs)

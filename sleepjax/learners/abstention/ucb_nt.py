@@ -12,8 +12,14 @@ from sleepjax.protocol.pytrees import pytree
 
 
 class State(NamedTuple):
+    """The tally, and the graph.
+
+    Attributes:
+        subsets: (functions, functions), true at (i, j) if j predicts only where i does. None if only for i = j.
+    """
+
     tally: ExpertTally
-    subsets: Array | None  # None if each function sees only itself
+    subsets: Array | None
 
 
 @pytree
@@ -37,5 +43,6 @@ class UCBNT(Optimistic):
         if subsets is None:
             tally = tally.add_played(obs.last)
         else:
-            tally = tally.add(take(subsets, tally.played(obs.last)) & (obs.last.action >= 0), obs.last)
-        return State(tally, subsets), tally.choose(self.beta, obs)
+            seen = take(subsets, tally.played_function(obs.last))
+            tally = tally.add(seen & (obs.last.action >= 0), obs.last)
+        return State(tally, subsets), tally.lowest_bound(self.beta, obs)

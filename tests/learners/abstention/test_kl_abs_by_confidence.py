@@ -67,9 +67,9 @@ def test_actions_follow_a_plain_loop(loss):
     env = sj.Abstention(sj.Dataset(rows, LABELS[rows]), costs, experts, loss=loss, replay=True)
     table, played, alarms = env.table(), watch(sj.KLABS(), env, len(rows)), []
     actions = [one.action if one.action < 6 else -1 for one in played]
-    ties = [(one.state.grounds.leader, one.state.grounds.deputy) for one in played]
+    ties = [(one.state.choice.leader, one.state.choice.challenger) for one in played]
     offers = np.where(np.abs(scores).T > 0.1, [0, 2, 4], -1)
     assert list(kl_abs_by_confidence(actions, table.levels, 1.0 * table.errors, offers, costs, ties, alarms)) == actions
     assert [1_500 < row < 1_600 for row in alarms] == [True]
-    assert sum(action // 2 == deputy for action, (_, deputy) in zip(actions, ties, strict=True)) > 200
+    assert sum(action // 2 == challenger for action, (_, challenger) in zip(actions, ties, strict=True)) > 200
     assert not any(one.feedback.model_losses.any() for one in played if one.action == 6)

@@ -11,18 +11,24 @@ from sleepjax.learners.abstention.exp3_abs import Weights
 from sleepjax.live import migrations as live_migrations
 
 
-@pytest.mark.parametrize("eta", [0.0, 0.05, 3.0, 1e6])
-def test_multiplied_weights_stay_those_of_the_estimates(eta):
+@pytest.mark.parametrize(
+    ("eta", "functions", "members"),
+    [(0.0, 4, 6), (0.05, 4, 6), (3.0, 4, 6), (1e6, 4, 6), (0.05, 21, 100), (0.05, 21, 62), (0.05, 600, 1)],
+)
+def test_multiplied_weights_stay_those_of_the_estimates(eta, functions, members):
     rng = np.random.default_rng(0)
-    accepts, errors = rng.random((200, 4)) < 0.7, rng.integers(0, 4, (200, 1, 6)).astype(np.float32)
+    accepts, errors = rng.random((200, functions)) < 0.7, rng.integers(0, 4, (200, 1, members)).astype(np.float32)
 
     def step(weights, now):
-        weights, totals = weights.charged(*now[:2], jnp.float32(0.25), jnp.float32(eta), now[2])
-        return weights, weights.relative / totals.sum()
+        weights, totals = weights.charge(*now[:2], jnp.float32(0.25), jnp.float32(eta), now[2])
+        return weights, (weights.relative / totals.sum(), totals / totals.sum())
 
-    chances = jax.lax.scan(step, Weights.start((4, 6)), (accepts, errors, np.arange(1, 201)))[1]
+    chances, by_function = jax.lax.scan(
+        step, Weights.start((functions, members)), (accepts, errors, np.arange(1, 201))
+    )[1]
     estimates = np.where(accepts[:, :, None], errors, 0.25).astype(float).cumsum(0)
     np.testing.assert_allclose(chances, special.softmax(-eta * estimates, axis=(1, 2)), rtol=1e-4, atol=1e-9)
+    np.testing.assert_allclose(by_function, chances.sum(2), rtol=1e-5, atol=1e-9)
 
 
 def test_ucb_on_many_arms_plays_a_lowest_bound():
