@@ -19,7 +19,7 @@ from sleepjax.experts.forecast import Forecast, Loss
 from sleepjax.experts.panel import Expert, Panel, threshold_expert, thresholds_at, who_predicts
 from sleepjax.experts.table import ExpertTable, group_patterns
 from sleepjax.hashing import hash_of
-from sleepjax.io.datasets.dataset import Dataset
+from sleepjax.io.dataset import Dataset
 from sleepjax.protocol.axes import Settings, find_axes
 from sleepjax.protocol.keys import is_key
 

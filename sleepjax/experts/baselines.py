@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sleepjax.experts.forecast import Forecast, Loss
 from sleepjax.experts.panel import Expert, threshold_excluding, threshold_expert
 from sleepjax.experts.table import ExpertTable
-from sleepjax.io.datasets.dataset import Dataset
+from sleepjax.io.dataset import Dataset
 
 ALWAYS_ABSTAIN = "always abstain"
 ALWAYS_PREDICT = "always predict"

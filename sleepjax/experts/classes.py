@@ -13,7 +13,7 @@ import numpy as np
 
 from sleepjax.errors import InputError, check_numbers, first_few
 from sleepjax.experts.forecast import Forecast, significantly_lower
-from sleepjax.io.datasets.dataset import Dataset
+from sleepjax.io.dataset import Dataset
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -25,8 +25,7 @@ from sleepjax.experts.classes import (
 from sleepjax.experts.forecast import Forecast
 from sleepjax.experts.panel import Inputs, are_unnamed
 from sleepjax.experts.table import row_blocks
-from sleepjax.io.datasets.dataset import Dataset
-from sleepjax.io.datasets.row_labels import as_pandas
+from sleepjax.io.dataset import Dataset, as_pandas
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,8 +9,7 @@ import numpy as np
 
 from sleepjax.errors import InputError, check_choice, check_numbers
 from sleepjax.experts.table import row_blocks
-from sleepjax.io.datasets.dataset import Dataset
-from sleepjax.io.datasets.row_labels import as_pandas
+from sleepjax.io.dataset import Dataset, as_pandas
 
 LossFunction: TypeAlias = Callable[..., np.ndarray]
 LossMatrix: TypeAlias = tuple[tuple[float, ...], ...]

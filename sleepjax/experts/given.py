@@ -21,8 +21,7 @@ from sleepjax.experts.classes import (
 )
 from sleepjax.experts.forecast import Forecast, Loss, confidence_from_agreement
 from sleepjax.experts.panel import Expert, NewRows, Panel
-from sleepjax.io.datasets.dataset import Dataset, only_counts
-from sleepjax.io.datasets.row_labels import as_pandas, places_of_rows
+from sleepjax.io.dataset import Dataset, as_pandas, is_default_index, row_positions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -206,7 +205,7 @@ def _reindexed(part: "pd.DataFrame", index: "pd.Index") -> "pd.DataFrame":
         return part
     if part.index.is_unique and len(part) == len(index) and index.isin(part.index).all():
         return part.loc[index]
-    if only_counts(part.index) or only_counts(index):
+    if is_default_index(part.index) or is_default_index(index):
         return part
     raise InputError("The models' new scores label their rows differently. Give them the same index.")
 
@@ -347,7 +346,7 @@ def _on_data_rows(held: Held, data: Dataset) -> dict[Hashable, _Outputs]:
     for key, values in arrays.items():
         index, columns = held.labels[key]
         if index is not None:
-            values = values[places_of_rows(data, held.name, index)]
+            values = values[row_positions(data, held.name, index)]
         if len(values) != len(data):
             raise InputError(f"{held.name} has {len(values):,} rows, but {data.name} has {len(data):,}.")
         parts[key] = _Outputs(values, columns)

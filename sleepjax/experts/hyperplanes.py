@@ -14,7 +14,7 @@ from sleepjax.experts.classes import forecast_from_scores
 from sleepjax.experts.forecast import Forecast, Loss
 from sleepjax.experts.panel import Inputs, NewRows, Panel
 from sleepjax.experts.table import ExpertTable, RowGroups, row_blocks
-from sleepjax.io.datasets.dataset import Dataset
+from sleepjax.io.dataset import Dataset
 
 # Whether function r predicts on an input in ring k, as a relation of (k, r).
 _PREDICTS = {"inside ring": operator.ne, "outside ring": operator.eq, "inside ball": operator.ge}

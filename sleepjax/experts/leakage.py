@@ -14,8 +14,8 @@ from sleepjax.errors import InputError
 from sleepjax.experts.estimators import Features, ModelReader, transform, unwrap
 from sleepjax.experts.panel import Inputs, are_unnamed
 from sleepjax.experts.table import row_blocks
-from sleepjax.io.datasets.dataset import Dataset
-from sleepjax.io.datasets.like import check_same_encoding
+from sleepjax.io.dataset import Dataset
+from sleepjax.io.encoding import check_same_encoding
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator

@@ -24,8 +24,8 @@ from sleepjax.experts.forecast import (
 )
 from sleepjax.experts.leakage import check_not_fitted_on
 from sleepjax.experts.panel import Inputs, NewRows, Panel, are_unnamed
-from sleepjax.io.datasets.dataset import Dataset
-from sleepjax.io.datasets.like import check_read_alike
+from sleepjax.io.dataset import Dataset
+from sleepjax.io.encoding import check_read_alike
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator

@@ -12,10 +12,8 @@ from numpy.typing import ArrayLike
 from sleepjax.errors import InputError, check_numbers
 from sleepjax.experts.forecast import Forecast, Loss, decode_labels
 from sleepjax.experts.table import LEVELS, ExpertTable
-from sleepjax.io.datasets.dataset import Dataset
-from sleepjax.io.datasets.encoding import filling
-from sleepjax.io.datasets.like import encode_rows
-from sleepjax.io.datasets.row_labels import as_pandas
+from sleepjax.io.dataset import Dataset, as_pandas
+from sleepjax.io.encoding import encode_rows, fill_value
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -240,5 +238,5 @@ def _from_numbers(data: Dataset, rows: ArrayLike) -> Inputs:
         raise InputError(f"The features must be rows of {width} numbers, but have shape {matrix.shape}.")
     missing = np.isnan(matrix)
     for column in np.flatnonzero(missing.any(0)).tolist():
-        matrix[missing[:, column], column] = filling(data, column)
+        matrix[missing[:, column], column] = fill_value(data, column)
     return Inputs(check_numbers("The features", matrix), missing if missing.any() else None)

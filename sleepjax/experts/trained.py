@@ -23,9 +23,9 @@ from sleepjax.experts.forecast import Forecast, Loss, LossFunction
 from sleepjax.experts.leakage import TrainingRows, kept_in_order, sorted_by_class
 from sleepjax.experts.panel import Expert, Inputs, NewRows, Panel
 from sleepjax.experts.table import row_blocks
-from sleepjax.io.datasets.dataset import Dataset
+from sleepjax.io.dataset import Dataset
 from sleepjax.protocol.axes import Axis, find_axes
-from sleepjax.protocol.keys import as_key, key_words
+from sleepjax.protocol.keys import Key, as_key, key_words
 
 if TYPE_CHECKING:
     import optax
@@ -159,7 +159,7 @@ def train(
     learning_rate: float = 0.01,
     loss: str | LossFunction | ArrayLike | None = None,
     scale: float | None = None,
-    key: int | Array = 0,
+    key: Key = 0,
     rows_per_region: int | str | None = None,
     allow_repeats: bool = False,
 ) -> Any:

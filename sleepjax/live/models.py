@@ -14,8 +14,7 @@ from sleepjax.experts.forecast import Forecast, Loss, decode_labels
 from sleepjax.experts.given import FromScores
 from sleepjax.experts.panel import Inputs, NewRows, Panel
 from sleepjax.experts.table import ExpertTable, first_experts
-from sleepjax.live.input import features_of, mask_of, refuse_given
-from sleepjax.live.rounds import ExpertRounds, Regions, Shown
+from sleepjax.live.rounds import ExpertRounds, Regions, Shown, features_of, mask_of, refuse_given
 from sleepjax.problems.abstention.environment import Abstention
 from sleepjax.problems.bandit.losses import LARGEST_LOSS
 from sleepjax.protocol.learner import Needs

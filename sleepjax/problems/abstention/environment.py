@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jax import Array
 from numpy.typing import ArrayLike
 
 from sleepjax.errors import InputError, check_choice, check_count, check_numbers
@@ -18,13 +17,13 @@ from sleepjax.experts.hyperplanes import Hyperplanes
 from sleepjax.experts.leakage import kept_in_order
 from sleepjax.experts.panel import Rule, experts_of
 from sleepjax.experts.table import ExpertTable
-from sleepjax.io.datasets.dataset import Dataset
-from sleepjax.io.datasets.row_labels import by_rows_of
+from sleepjax.io.dataset import Dataset, align_rows
+from sleepjax.io.files import plural
 from sleepjax.problems.abstention.referee import AbstentionInstance
 from sleepjax.problems.base import Drawable
 from sleepjax.problems.rows import ORDERS
 from sleepjax.protocol.axes import Axis, find_axes
-from sleepjax.protocol.keys import draw_rng, key_words
+from sleepjax.protocol.keys import Key, draw_rng, key_words
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,7 +94,7 @@ class Abstention(Drawable):
         summary = _summaries.get(env.data, {}).get(env.experts) or _summarise(env._table())
         return f"{summary}; {env._loss}."
 
-    def describe(self, key: int | Array = 0, index: int = 0) -> "ExpertDescription":
+    def describe(self, key: Key = 0, index: int = 0) -> "ExpertDescription":
         """Tables of the regions and of the experts of draw `index`, to print or to look into."""
         table = self.table(key, index)
         return ExpertDescription(self.notes, _describe_regions(table), _describe_experts(table))
@@ -154,7 +153,7 @@ class Abstention(Drawable):
             expert = names.index(expert)
         return Rule(table.panel, experts[check_count("expert", expert, 0, len(experts) - 1)])
 
-    def table(self, key: int | Array = 0, index: int = 0) -> ExpertTable:
+    def table(self, key: Key = 0, index: int = 0) -> ExpertTable:
         """What the experts of draw `index` do on every row."""
         self.forget_user_code()
         return self._unswept._table(key, index)
@@ -182,7 +181,7 @@ class Abstention(Drawable):
             order=self._order,
         )
 
-    def _table(self, key: int | Array | np.ndarray = 0, index: int = 0) -> ExpertTable:
+    def _table(self, key: Key = 0, index: int = 0) -> ExpertTable:
         """The shared table of an environment that is not swept."""
         draw = (*np.asarray(key_words(key)).tolist(), index) if self.experts.random else None
         table = _tables.get((self._table_key, draw))
@@ -204,7 +203,7 @@ class Abstention(Drawable):
         return self.order or ("given" if self.replay else "resampled")
 
     def _checked_cost(self, cost: ArrayLike) -> np.ndarray:
-        costs = np.array(check_numbers("cost", by_rows_of(self.data, "cost", cost), 0, 1e20, ndim=(0, 1)))
+        costs = np.array(check_numbers("cost", align_rows(self.data, "cost", cost), 0, 1e20, ndim=(0, 1)))
         if costs.ndim and len(costs) != len(self.data):
             raise InputError(
                 f"cost must be a number, or one for each of {len(self.data):,} rows, but has {len(costs):,}. "
@@ -288,8 +287,8 @@ def _describe_experts(table: ExpertTable) -> "pd.DataFrame":
 def _summarise(table: ExpertTable) -> str:
     """The experts and the rows in each region, in a sentence."""
     rows = table.rows_per_region[table.rows_per_region > 0]
-    experts = _counted(table.functions * table.members, "expert")
-    regions = _counted(len(rows), "exact region" if table.exact_regions else "coarse region")
+    experts = plural(table.functions * table.members, "expert")
+    regions = plural(len(rows), "exact region" if table.exact_regions else "coarse region")
     text = f"{experts}; {regions} of {rows.min():,} to {rows.max():,} rows (median {np.median(rows):,.0f})"
     if not table.exact_regions:
         text += f", grouping {len(table.accepts):,} awake sets"
@@ -297,7 +296,3 @@ def _summarise(table: ExpertTable) -> str:
     if sparse > 0.1:
         text += f"; {sparse:.0%} of rows are in regions of under {_FEW_ROWS} rows, where the best expert is mostly luck"
     return text
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
