@@ -31,6 +31,7 @@ def rows(*seen):
 
 
 def ring(*steps):
+    """The graph in which arm i reveals arm i + step, modulo K, for each of `steps`."""
     return sum(np.roll(EYE, step, axis=1) for step in steps)
 
 
@@ -108,6 +109,8 @@ GRIDS = [
 
 
 def report(graphs, draws):
+    """Print each learner's regret on each of `graphs` under each of `LOSSES`, and Exp3-Edge's gains."""
+
     def env(losses, graph):
         costly, make = graphs[graph]
         process = sj.Switching(lambda rng: LOSSES[losses](rng, costly), period=PERIOD)

@@ -13,7 +13,7 @@ HORIZON = 200_000
 
 
 def typical_means(size, gap=0.1):
-    """One arm is better than most by `gap`, and arm 0, which reveals the others in some graphs, is dear."""
+    """One arm is better than most by `gap`, and arm 0, which reveals the others in some graphs, is costly."""
     means = np.full(size, 0.5)
     means[0], means[2 * size // 3] = 0.9, 0.5 - gap
     return means
@@ -40,6 +40,7 @@ def tuning_graphs():
 
 
 def held_out_graphs():
+    """Graphs that played no part in that choice."""
     hubs = np.zeros((10, 10), bool)
     hubs[0, :5] = hubs[1, 5:] = True
     supports = {
@@ -60,6 +61,7 @@ def sensor_graphs(data):
 
 
 def regrets(graphs, losses, horizon, seeds):
+    """Mean final regret, with a row for each graph and a column for each learner."""
     env = sj.Environment(losses, graph=sj.over("graph", graphs))
     regret = sj.simulate([sj.Uniform(), *LEARNERS], env, horizon=horizon, seeds=seeds, checkpoints=1).regret
     table = regret.mean(["draw", "seed", "t"]).transpose("graph", "learner").to_pandas().round().astype(int)
@@ -68,6 +70,7 @@ def regrets(graphs, losses, horizon, seeds):
 
 
 def exponents(env, over, **options):
+    """The power of the axis `over` with which each learner's regret grows."""
     return sj.fit_exponent(sj.simulate(LEARNERS, env, seeds=1, checkpoints=1, **options), over=over)
 
 
@@ -80,16 +83,15 @@ def main():
     given = parser.parse_args()
     means, horizon = typical_means(10), given.horizon
     if given.part in ("held-out", "tuning"):
-        table = regrets(
-            tuning_graphs() if given.part == "tuning" else held_out_graphs(), sj.Bernoulli(means), horizon, 16
-        )
+        graphs = tuning_graphs() if given.part == "tuning" else held_out_graphs()
+        table = regrets(graphs, sj.Bernoulli(means), horizon, seeds=16)
     elif given.part == "switching":  # arm 3 leads for the first third, and arm 6 is best in the end
         losses = sj.Switching([means[[0, 1, 2, 6, 4, 5, 3, 7, 8, 9]], means], times=[horizon // 3])
-        table = regrets(held_out_graphs(), losses, horizon, 16)
+        table = regrets(held_out_graphs(), losses, horizon, seeds=16)
     elif given.part == "sensors":
         if given.data is None:
             parser.error("sensors needs --data")
-        table = regrets(sensor_graphs(given.data), sj.Bernoulli(typical_means(50, gap=0.2)), horizon, 4)
+        table = regrets(sensor_graphs(given.data), sj.Bernoulli(typical_means(50, gap=0.2)), horizon, seeds=4)
     elif given.part == "faulty_bandit":
         env = functools.partial(sj.instances.faulty_bandit, 32_000, num_arms=4)
         table = exponents(env, "eps", horizon=32_000, axes={"eps": [0.04, 0.64]}, draws=32)

@@ -119,7 +119,7 @@ class EdgeCatcher(TwoPhaseLearner):
     Reference: Esposito, Fusco, van der Hoeven and Cesa-Bianchi 2022, Learning on the Edge.
     """
 
-    base: Learner | None = None
+    base: Any = None  # it need not inherit from `Learner`
     label = "EdgeCatcher"
     CONSTANTS = EdgeCatcherConstants
 

@@ -21,7 +21,6 @@ EDGES = (RNG.random((K, K)) < 0.15) | np.eye(K, dtype=bool) | (np.arange(K) == 3
 CHANCES = EDGES * RNG.uniform(0.3, 1, (K, K))
 WEAK = EDGES & ~np.diag(np.arange(K) > 5)
 SETS = sj.AwakeSets(RNG.random((2, K)) < 0.7)
-slow = pytest.mark.slow
 
 
 def both_forms(monkeypatch, *parts):
@@ -60,19 +59,19 @@ class Contrary(sj.Exp3SET):
 @pytest.mark.parametrize(
     ("learner", "parts"),
     [
-        pytest.param(sj.AUERN(), (LOSSES, [CHANCES, CHANCES.T], SETS), marks=slow),
+        (sj.AUERN(), (LOSSES, [CHANCES, CHANCES.T], SETS)),
         (sj.UCBN(), (LOSSES, EDGES)),
-        pytest.param(sj.Exp3Edge(), (LOSSES, CHANCES), marks=slow),
+        (sj.Exp3Edge(), (LOSSES, CHANCES)),
         (ByTheMatrix(), (LOSSES, CHANCES)),
-        pytest.param(sj.Exp3G(), (LOSSES, WEAK), marks=slow),
-        pytest.param(sj.Exp3G(), (LOSSES, CHANCES, 0.8), marks=slow),
-        pytest.param(sj.Exp3IX(), (LOSSES, EDGES | EDGES.T), marks=slow),
-        pytest.param(sj.Exp3SET(graph="after"), (LOSSES, CHANCES), marks=slow),
-        pytest.param(sj.Exp3IX(graph="after"), (LOSSES, [EDGES, WEAK], SETS), marks=slow),
-        pytest.param(sj.UCBMaxN(), (sj.Gaussian(LOSSES.means, 0.1), CHANCES), marks=slow),
-        pytest.param(sj.EpsGreedyLP(c=0.01), (sj.Table(RNG.random((150, K))), EDGES), marks=slow),
-        pytest.param(sj.Scout(), (LOSSES, CHANCES), marks=slow),
-        pytest.param(sj.UCB(), (LOSSES, CHANCES), marks=slow),
+        (sj.Exp3G(), (LOSSES, WEAK)),
+        (sj.Exp3G(), (LOSSES, CHANCES, 0.8)),
+        (sj.Exp3IX(), (LOSSES, EDGES | EDGES.T)),
+        (sj.Exp3SET(graph="after"), (LOSSES, CHANCES)),
+        (sj.Exp3IX(graph="after"), (LOSSES, [EDGES, WEAK], SETS)),
+        (sj.UCBMaxN(), (sj.Gaussian(LOSSES.means, 0.1), CHANCES)),
+        (sj.EpsGreedyLP(c=0.01), (sj.Table(RNG.random((150, K))), EDGES)),
+        (sj.Scout(), (LOSSES, CHANCES)),
+        (sj.UCB(), (LOSSES, CHANCES)),
     ],
     ids=lambda value: "" if isinstance(value, tuple) else type(value).__name__,
 )
@@ -80,14 +79,13 @@ def test_both_forms_play_alike(monkeypatch, learner, parts):
     assert_same_play(learner, both_forms(monkeypatch, *parts))
 
 
-@slow
 @pytest.mark.parametrize("learner", [sj.AUERN(), sj.Exp3SET(eta=0.1), sj.Exp3Edge()])
 def test_both_forms_play_alike_in_an_accelerators_layout(monkeypatch, learner):
     monkeypatch.setattr(windows, "loops_are_cheap", lambda: False)
     assert_same_play(learner, both_forms(monkeypatch, LOSSES, CHANCES))
 
 
-@pytest.mark.parametrize("learner", [sj.Exp3SET(eta=3.0), pytest.param(Contrary(eta=3.0), marks=slow)])
+@pytest.mark.parametrize("learner", [sj.Exp3SET(eta=3.0), Contrary(eta=3.0)])
 def test_kept_weights_follow_exp3_set(monkeypatch, learner):
     estimates, rounds = np.zeros(K), watch(learner, both_forms(monkeypatch, LOSSES, CHANCES)[1], 300)
     below, spread = [], np.random.default_rng(0)
@@ -131,7 +129,6 @@ def test_draws_of_a_random_graph_share_their_shapes():
     assert len({int(graph.leaving.firsts[-1]) for graph in graphs}) > 1
 
 
-@slow
 def test_a_graph_too_large_for_a_matrix():
     size = 30_000
     env = sj.Environment(sj.Bernoulli(sj.RandomMeans(size)), sj.graphs.Stochastic(sj.graphs.Ring(reach=5), 0.5))
