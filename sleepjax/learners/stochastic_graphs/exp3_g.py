@@ -13,7 +13,6 @@ from sleepjax.learners.rules.estimates import Estimates
 from sleepjax.learners.rules.kept_estimates import KeptEstimates, graph_estimates
 from sleepjax.learners.rules.weights import awake_explorers, mixed, seen_chances
 from sleepjax.learners.stochastic_graphs.base import Constants
-from sleepjax.learners.stochastic_graphs.bit_graph import CompactGraph
 from sleepjax.learners.stochastic_graphs.graph_parameters import dominating_distribution
 from sleepjax.protocol.arrays import take
 from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
@@ -54,14 +53,14 @@ class State(NamedTuple):
 
     Attributes:
         play: float32 (K,), the last round's distribution.
-        graph: (K, K) edge probabilities.
+        graph: (K, K) edge probabilities. Inside EdgeCatcher, a `BitGraph` may stand in for the matrix.
         threshold, eta, gamma: float32 ().
         explore: float32 (K,), the distribution that has the share gamma of `play`.
     """
 
     estimates: Estimates | KeptEstimates
     play: Array
-    graph: CompactGraph | SparseGraph
+    graph: Array | SparseGraph
     threshold: Array
     eta: Array
     gamma: Array
