@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sleepjax.live import abstention_migrations, graph_migrations
 
@@ -37,6 +38,16 @@ class Saved:
         """The records that have all these fields. A learner's state may lie inside another's, as a base's does."""
         parts = {name[: end.start()] for name in self.arrays for end in re.finditer(r"[.\[]|$", name)}
         return sorted(place for place in parts if all(f"{place}.{one}" in parts for one in fields))
+
+    def array(self, name: str) -> np.ndarray:
+        """An array that the file is known to hold."""
+        array = self.arrays[name]
+        assert array is not None
+        return array
+
+    def arrays_in(self, place: str) -> dict[str, np.ndarray]:
+        """All that the file holds of a record."""
+        return {name: array for name, array in self.arrays.items() if array is not None and lies_in(name, place)}
 
     def rename(self, old: str, new: str) -> None:
         """Move an array, or a record with all that is in it."""
@@ -91,26 +102,27 @@ def _contextual_defaults_lose_their_unit(saved: Saved, current: Saved) -> None:
 
 def _sleepers_meet_head_to_head(saved: Saved, current: Saved) -> None:
     """Where arms sleep there is now a table of pairs, which starts from the differences of the learned totals."""
-    arrays: Any = saved.arrays
 
-    def start_pairs(place: str, totals: np.ndarray, rounds: Any, slept: Any) -> None:
+    def start_pairs(place: str, totals: np.ndarray, rounds: ArrayLike, slept: ArrayLike) -> None:
         if f"{place}.pairs.rounds" in current.arrays:
             saved.start_afresh(f"{place}.pairs")
-            arrays[f"{place}.pairs.leads.total"] = (totals[None] - totals[:, None]).astype(np.float32)
-            arrays[f"{place}.pairs.rounds"] = np.asarray(rounds, np.int32)
-            arrays[f"{place}.pairs.slept"] = np.asarray(slept)
+            saved.arrays[f"{place}.pairs.leads.total"] = (totals[None] - totals[:, None]).astype(np.float32)
+            saved.arrays[f"{place}.pairs.rounds"] = np.asarray(rounds, np.int32)
+            saved.arrays[f"{place}.pairs.slept"] = np.asarray(slept)
 
-    for place in saved.places("rewards", "gamma", "alpha"):  # Exp3.S
+    for place in saved.places("rewards", "gamma", "alpha"):  # Exp3.S now sums minus its gains
         saved.rename(f"{place}.rewards", f"{place}.reserve")
-        arrays = saved.arrays
-        arrays |= {name: -array for name, array in arrays.items() if lies_in(name, f"{place}.reserve.sums")}
-    arrays = saved.arrays
+        saved.arrays |= {name: -array for name, array in saved.arrays_in(f"{place}.reserve.sums").items()}
     for place in saved.places("sums", "attendance"):
-        weights, rounds, sleepy = (arrays[f"{place}.attendance.{one}"] for one in ("weights.total", "rounds", "sleepy"))
-        start_pairs(place, arrays[f"{place}.sums.total"] * rounds / np.where(weights, weights, 1), rounds, sleepy > 0)
+        weights = saved.array(f"{place}.attendance.weights.total")
+        rounds = saved.array(f"{place}.attendance.rounds")
+        totals = saved.array(f"{place}.sums.total") * rounds / np.where(weights, weights, 1)
+        start_pairs(place, totals, rounds, slept=saved.array(f"{place}.attendance.sleepy") > 0)
     for place in saved.places("lags", "doubts"):  # Exp3-Edge
-        if (trials := arrays[f"{place}.graph.trials"]).ndim == 2:
-            start_pairs(place, arrays[f"{place}.lags.total"], (trials.max(1) - 1).sum(), np.ptp(trials, axis=1).any())
+        trials = saved.array(f"{place}.graph.trials")
+        if trials.ndim == 2:
+            totals = saved.array(f"{place}.lags.total")
+            start_pairs(place, totals, rounds=(trials.max(1) - 1).sum(), slept=np.ptp(trials, axis=1).any())
 
 
 def _missed_losses_and_last_draws_are_kept(saved: Saved, current: Saved) -> None:
@@ -119,10 +131,9 @@ def _missed_losses_and_last_draws_are_kept(saved: Saved, current: Saved) -> None
         if name.endswith((".misses", ".candidates", ".drawn_in")):
             saved.start_afresh(name)
     for place in current.places("misses", "estimates", "play"):  # Exp3-SET keeps no weights if a self-loop is missing
-        arrays: Any = saved.arrays
-        if (weights := arrays.get(f"{place}.estimates.written")) is not None:
+        if (weights := saved.arrays.get(f"{place}.estimates.written")) is not None:
             size = current.settings["num_arms"]
-            sums = {name: array[:size] for name, array in arrays.items() if lies_in(name, f"{place}.estimates.sums")}
+            sums = {name: array[:size] for name, array in saved.arrays_in(f"{place}.estimates.sums").items()}
             saved.drop(f"{place}.estimates")
             saved.arrays |= sums | {f"{place}.play": weights[:size] / weights.sum()}
 
@@ -150,12 +161,12 @@ def _scout_uses_its_rules_symbols(saved: Saved, current: Saved) -> None:
 
 def _many_arms_keep_their_bounds_and_weights(saved: Saved, current: Saved) -> None:
     """On many arms UCB and AUER now keep the parts of their bounds. EXP3-ABS keeps its weights beside its estimates."""
-    arrays: Any = saved.arrays
     for place in set(current.places("count", "centres", "roots")) - set(saved.places("centres")):
-        count, total = arrays[f"{place}.count"], arrays[f"{place}.total.total"].astype(np.float32)
+        count = saved.array(f"{place}.count")
+        total = saved.array(f"{place}.total.total").astype(np.float32)
         divisor = np.maximum(count, 1).astype(np.float32)
-        arrays[f"{place}.centres"] = np.where(count > 0, total / divisor, np.float32(-np.inf))
-        arrays[f"{place}.roots"] = 1 / np.sqrt(divisor)
+        saved.arrays[f"{place}.centres"] = np.where(count > 0, total / divisor, np.float32(-np.inf))
+        saved.arrays[f"{place}.roots"] = 1 / np.sqrt(divisor)
     for place in saved.places("estimates", "label_chance"):
         saved.rename(f"{place}.estimates", f"{place}.weights.settled")
         saved.start_afresh(f"{place}.weights")
