@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from sleepjax.compiler.one_kernel import computed_after
 from sleepjax.compiler.primitives import SMALL, materialize
 from sleepjax.learners.rules.branching import when
 from sleepjax.learners.rules.choosing import sample
@@ -72,11 +73,11 @@ class Exp3ABS(Learner):
 class Weights(NamedTuple):
     """exp(-eta x estimated loss) for each expert, kept up with one exponential for each member, not for each expert.
 
-    A round multiplies the weights. Before rounding can build up, or all of them fade, they are recomputed from the
-    estimates. All the arrays are (functions, members).
+    A round multiplies the weights. They are recomputed from the estimates on a schedule, before rounding can build up,
+    and whenever all of them have faded. All the arrays are (functions, members).
 
     Attributes:
-        earlier, recent: the estimated losses up to the last recomputation, and since.
+        earlier, recent: the estimated losses up to the last round of the schedule, and since.
         relative: the weights, up to a common factor. They start as 0, so round 1 recomputes them.
     """
 
@@ -98,17 +99,26 @@ class Weights(NamedTuple):
         def by_expert(predicting: Array, abstaining: Array) -> Array:
             return jnp.where(accepts[:, None], *materialize((predicting, abstaining)))
 
-        def recompute(stale: tuple[Weights, Array]) -> tuple[Weights, Array]:
-            weights, _ = stale
-            estimates = materialize(weights.earlier.add(weights.recent))
-            relative = relative_weights(estimates.value, eta)
-            return Weights(estimates, jnp.zeros_like(relative), relative), _row_sums(relative)
-
         relative = materialize(self.relative * by_expert(jnp.exp(-eta * errors), jnp.exp(-eta * cost)))
-        weights = Weights(self.earlier, self.recent + by_expert(errors, cost), relative)
         by_function = _row_sums(relative)
-        due = (t % _RECOMPUTE_EVERY == 0) | (by_function.sum() < _FADED)
-        return when(due, recompute, (weights, by_function))
+        recent = self.recent + by_expert(errors, computed_after(by_function[0], cost))
+
+        on_schedule = t % _RECOMPUTE_EVERY == 0
+        earlier, recent = when(on_schedule, _carry_over, (self.earlier, recent))
+
+        def recompute(_: tuple[Array, Array]) -> tuple[Array, Array]:
+            fresh = relative_weights(earlier.value + recent, eta)
+            return fresh, _row_sums(fresh)
+
+        faded = by_function.sum() < _FADED
+        relative, by_function = when(on_schedule | faded, recompute, (relative, by_function))
+        return Weights(earlier, recent, relative), by_function
+
+
+def _carry_over(estimates: tuple[Sum, Array]) -> tuple[Sum, Array]:
+    """Move the recent estimates into the earlier ones, whose sum is compensated for rounding."""
+    earlier, recent = estimates
+    return earlier.add(recent), jnp.zeros_like(recent)
 
 
 def _row_sums(matrix: Array) -> Array:

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sleepjax.compiler.primitives import MAKES_ONE_KERNEL, materialize
+from sleepjax.compiler.one_kernel import computed_after
+from sleepjax.compiler.primitives import materialize
 from sleepjax.errors import InputError
 from sleepjax.experts.table import LEVELS, ExpertTable
 from sleepjax.problems.feedback import ExpertView, check_needs, feature_faults
@@ -131,11 +132,12 @@ class AbstentionReferee:
     def show(self, current: tuple[Row, RoundKeys], last: Feedback) -> Obs:
         row, keys = current
         accepts = self._accepts(row)
+        last = dataclasses.replace(last, errors=computed_after(row.pattern, last.errors))  # Both tables can be large.
         return Obs(
             t=keys.t,
             key=keys.learner,
             awake=self.view.awake(accepts),
-            last=dataclasses.replace(last, errors=_computed_after(row.pattern, last.errors)),
+            last=last,
             region=row.region,
             graph=self.view.graph(accepts).astype(jnp.float32) if self.needs.graph else None,
             features=self._features(row),
@@ -241,17 +243,6 @@ def _remainder(action: Array, count: int) -> Array:
 
 def _entry(matrix: Array, row: Array, column: Array) -> Array:
     return matrix.at[row, column].get(mode="clip", wrap_negative_indices=False)
-
-
-def _computed_after(first: Array, array: Array) -> Array:
-    """`array`, times a 1 that XLA takes to depend on the integer `first`, and that LLVM then removes.
-
-    XLA makes one kernel of the loop only if no two steps that touch 256 KB or more could run at once. Reading this
-    row's pattern and learning from the last row's errors are two such, from 65,536 rows on, unless one must wait.
-    """
-    if not MAKES_ONE_KERNEL:
-        return array
-    return array * ((first | 1) & 1).astype(array.dtype)
 
 
 def _check_pairing(instance: AbstentionInstance, needs: Needs, horizon: int) -> None:
