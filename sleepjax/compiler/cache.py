@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import itertools
 import os
 import pickle
@@ -10,11 +9,11 @@ import platform
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import jaxlib
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
+from jax.stages import Compiled
 
 from sleepjax.hashing import hash_of, without_addresses
 from sleepjax.io.download import cache_folder
@@ -22,15 +21,16 @@ from sleepjax.io.download import cache_folder
 MAX_BYTES = 500 * 10**6
 _CPU_FIELDS = ("model name", "flags", "Features", "CPU part")
 _CHECKSUM_BYTES = 32
-_SAVES_TO_A_TRIM, _saves = 32, itertools.count()
+_SAVES_TO_A_TRIM = 32
+_saves = itertools.count()
 _PACKAGE = Path(__file__).parents[1]
 # The code that turns a traced run into a program. It is read now, since an upgrade may replace it while Python runs.
 _PARTS = "compiler", "engine", "protocol"
 _SOURCES = [file.read_bytes() for part in _PARTS for file in sorted((_PACKAGE / part).rglob("*.py"))]
-_COMPILER = hashlib.sha256(b"".join(_SOURCES)).hexdigest()
+_COMPILER = hash_of(*_SOURCES)
 
 
-def path_of(name: str, devices: Sequence[Any]) -> Path | None:
+def path_of(name: str, devices: Sequence[jax.Device]) -> Path | None:
     """The file for the program called `name` under today's compiler and settings, or None if none may be kept."""
     settings = jax.config.values
     # With JAX's own cache a program may have been loaded, and such a one is incomplete when it is saved again.
@@ -40,7 +40,7 @@ def path_of(name: str, devices: Sequence[Any]) -> Path | None:
     flags = [os.environ.get(variable) for variable in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")]
     key = repr((name, _COMPILER, jax.__version__, jaxlib.__version__, hardware, flags, sorted(settings.items())))
     folder = _private_folder()
-    return folder and folder / f"{hash_of(without_addresses(key))}-cache"
+    return None if folder is None else folder / f"{hash_of(without_addresses(key))}-cache"
 
 
 def read(path: Path) -> bytes | None:
@@ -54,7 +54,7 @@ def read(path: Path) -> bytes | None:
     return None
 
 
-def load(content: bytes, devices: Sequence[Any]) -> Any:
+def load(content: bytes, devices: Sequence[jax.Device]) -> Compiled | None:
     """The compiled program, or None if this JAX cannot load it."""
     with contextlib.suppress(Exception):
         code, inputs, outputs = pickle.loads(content)
@@ -62,7 +62,7 @@ def load(content: bytes, devices: Sequence[Any]) -> Any:
     return None
 
 
-def save(path: Path, compiled: Any) -> None:
+def save(path: Path, compiled: Compiled) -> None:
     temporary = path.with_name(f"{uuid.uuid4().hex}-cache")
     with contextlib.suppress(Exception):  # a full disk, or a program that JAX cannot serialise
         content = pickle.dumps(serialize(compiled))
@@ -76,7 +76,7 @@ def save(path: Path, compiled: Any) -> None:
 
 
 def _checksum(path: Path, content: bytes) -> bytes:
-    return hashlib.sha256(path.name.encode() + content).digest()
+    return bytes.fromhex(hash_of(path.name, content))
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""A `vmap` that keeps the runs on the last axis of small arrays.
+"""`Lanes`, a `vmap` that keeps the runs on the last axis of small arrays, and `Batch`, the pass that does so.
 
 A CPU's vector unit works along the last axis. `jax.vmap` puts the runs first, which leaves ten arms to fill sixteen
 lanes and makes every minimum over arms a scalar loop. Here the function is traced for one run and batched one
@@ -7,44 +7,62 @@ operation at a time, each result being placed by its shape alone. The values are
 
 import math
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var
 
-from sleepjax.compiler.entries import Unroller
-from sleepjax.compiler.jaxprs import bind, dependent_carry, dependent_outputs, interpret
+from sleepjax.compiler.batch_rules import REDUCTIONS, Batched, reduce_by_slices, with_runs_last
+from sleepjax.compiler.compiling import passes_enabled
+from sleepjax.compiler.interpreter import (
+    Rewriter,
+    Scan,
+    While,
+    bind,
+    interpret,
+    is_plain_while,
+    live_equations,
+    type_of,
+    variables,
+)
+from sleepjax.compiler.jaxprs import ELEMENTWISE, dependent_carry, dependent_outputs, is_elementwise
 from sleepjax.compiler.primitives import materialize, materialize_always
-from sleepjax.compiler.reductions import COMBINE, by_slices
-from sleepjax.compiler.rewriting import is_plain_while, scan_inputs, while_inputs
-from sleepjax.compiler.runs_last import Value, by_rule
 from sleepjax.compiler.simplify import Simplify
-from sleepjax.compiler.storing import compared_with_their_extreme, worth_storing
-from sleepjax.protocol.pytrees import flatten
+from sleepjax.compiler.unroll import Unroll
 
-_INDEXING = ("dynamic_slice", "gather", "scatter", "scatter-add")
+_WORTH_STORING = ELEMENTWISE["threefry"]  # A value that costs as much as a random number is computed only once.
+_MOVES = ("slice", "squeeze", "reshape", "unstack", "split", "rev", "broadcast_in_dim", "concatenate", "stack", "pad")
 
 
 class PlainVmap(RuntimeWarning):
-    """This JAX is not understood here. Results are right all the same."""
+    """The passes do not understand this JAX, so `jax.vmap` is used. Results are right all the same."""
 
 
 @dataclass(frozen=True)
 class Lanes:
-    """`width` runs side by side. They lie last in arrays of at most `small` numbers a run, and first in the others.
+    """How the runs of a tile lie side by side.
 
-    In a GPU's unrolled rounds, arrays of at most `apart` numbers a run are held as a vector for each entry.
+    Attributes:
+        width: the number of runs.
+        small: the runs are the last axis of arrays with at most this many numbers a run, and the first of the others.
+        apart: in a GPU's unrolled rounds, arrays with at most this many numbers a run are a vector for each entry.
+        one_seed: whether the runs have one draw and seed, and differ only in swept numbers.
+        passes: whether `map` uses the passes. Its inputs and outputs lie the same way without them, so the `repr`,
+            which names saved work, leaves this out.
     """
 
     width: int
     small: int
     on_cpu: bool = True
     apart: int = 0
-    one_seed: bool = False  # the runs have one draw and seed, and differ only in swept numbers
+    one_seed: bool = False
+    passes: bool = field(default_factory=passes_enabled, repr=False)
 
     def axis(self, shape: Sequence[int]) -> int:
         """Where the runs lie in an array that has `shape` for one run."""
@@ -54,169 +72,211 @@ class Lanes:
         """`axis` for each leaf of a pytree that is shaped for one run."""
         return jax.tree.map(lambda leaf: self.axis(leaf.shape), one_run)
 
-    def runs_first(self, array: Any) -> Any:
+    def runs_first(self, array: Array) -> Array:
         """An output of `map` with its runs on the first axis."""
         return jnp.moveaxis(array, -1, 0) if array.size <= self.small * self.width else array
 
     def map(self, function: Callable[..., Any], in_axes: Any) -> Callable[..., Any]:
-        """Like `jax.vmap(function, in_axes)` with an axis or None for every leaf, placing the outputs by `axis`."""
+        """Like `jax.vmap(function, in_axes)` with 0, -1 or None for every leaf, placing the outputs by `axis`."""
 
         def mapped(*args: Any) -> Any:
-            leaves, tree = flatten(args)
-            axes = tree.flatten_up_to(in_axes)
-            values = [Value(*pair) for pair in zip(leaves, axes, strict=True)]
-            one_run = tree.unflatten(map(_one_run, values))
-            jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*one_run)
-            try:
-                jaxpr = Simplify(on_gpu=self.apart > 0).rewrite(jaxpr)
-                jaxpr = Unroller(self.apart).rewrite(jaxpr) if self.apart else jaxpr
-                return jax.tree.unflatten(jax.tree.structure(shapes), self._spread(jaxpr, values))
-            except (AttributeError, KeyError, TypeError) as error:  # A later JAX may describe its operations anew.
-                warnings.warn(f"Using the slower jax.vmap on JAX {jax.__version__}: {error!r}", PlainVmap, stacklevel=2)
-                flat = jax.vmap(lambda *leaves: function(*tree.unflatten(leaves)), axes, self.axes(shapes))
-                return flat(*leaves)
+            tree: Any = jax.tree.structure(args)
+            values = list(map(Batched, jax.tree.leaves(args), tree.flatten_up_to(in_axes)))
+            one_run = tree.unflatten(value.one_run for value in values)
+            program, shapes = jax.make_jaxpr(function, return_shape=True)(*one_run)
+            if self.passes:
+                try:
+                    return jax.tree.unflatten(jax.tree.structure(shapes), self._through_passes(program, values))
+                except (AttributeError, KeyError, TypeError) as error:  # A later JAX may describe operations anew.
+                    warnings.warn(f"Using the slower jax.vmap on JAX {jax.__version__}: {error!r}", PlainVmap, 2)
+            plain = jax.vmap(
+                lambda *leaves: function(*tree.unflatten(leaves)),
+                in_axes=[value.axis for value in values],
+                out_axes=self.axes(shapes),
+                axis_size=self.width,
+            )
+            return plain(*(value.array for value in values))
 
         return mapped
 
-    def _placed(self, value: Value) -> Value:
+    def _through_passes(self, program: ClosedJaxpr, values: list[Batched]) -> list[Array]:
+        program = Simplify(on_gpu=self.apart > 0).rewrite(program)
+        if self.apart:
+            program = Unroll(self.apart).rewrite(program)
+        batch = Batch(self)
+        return [batch.split(value).array for value in batch.evaluate(program, values)]
+
+
+class Batch(Rewriter):
+    """The last pass: does one run's operations for all the runs. What they share is computed once."""
+
+    def __init__(self, lanes: Lanes) -> None:
+        self.lanes = lanes
+
+    def split(self, value: Batched) -> Batched:
         """`value` with its runs where its shape says, repeated for each run if it was shared."""
-        shape = _one_run(value).shape
-        axis = self.axis(shape)
-        if value.axis is None:
-            whole, first = ((*shape, self.width), 0) if axis else ((self.width, *shape), 1)
-            return Value(lax.broadcast_in_dim(value.array, whole, range(first, first + len(shape))), axis)
-        return value if value.axis == axis else Value(jnp.moveaxis(value.array, value.axis, axis), axis)
+        axis = self.lanes.axis(value.one_run.shape)
+        return Batched(value.along(axis, self.lanes.width), axis)
 
-    def _spread(self, closed: Any, values: Sequence[Value]) -> list[Any]:
-        return [self._placed(value).array for value in self._evaluate(closed, values)]
+    def join(self, value: Batched) -> Array:
+        return value.array
 
-    def _evaluate(self, closed: Any, values: Sequence[Value]) -> list[Value]:
-        compared = compared_with_their_extreme(closed.jaxpr)
-        differs = [value.axis is not None for value in values]
-        stored = worth_storing(closed.jaxpr, differs, compared) if self.on_cpu else set()
+    def evaluate(self, program: ClosedJaxpr, values: Sequence[Batched]) -> list[Batched]:
+        jaxpr = getattr(program, "jaxpr", program)
+        compared = _compared_with_their_extreme(jaxpr)
+        costly = _costly_to_repeat(jaxpr) if self.lanes.on_cpu else set()
 
-        def apply(equation: Any, inputs: list[Value]) -> list[Value]:
-            return [
-                Value(
-                    materialize_always(array) if var in compared else materialize(array) if var in stored else array,
-                    axis,
-                )
-                for var, (array, axis) in zip(equation.outvars, self._apply(equation, inputs), strict=True)
-            ]
+        def stored(var: Var, value: Batched) -> Batched:
+            if var in compared:
+                return materialize_always(value)
+            # A shared value is left free, so that XLA can hoist it out of the loop over rounds.
+            return materialize(value) if var in costly and value.differs else value
 
-        placed = [value if value.axis is None else self._placed(value) for value in values]
-        return interpret(closed, placed, apply, lambda constant: Value(constant, None))
+        def apply(equation: JaxprEqn, inputs: list[Batched]) -> list[Batched]:
+            return list(map(stored, equation.outvars, self.apply(equation, inputs)))
 
-    def _apply(self, equation: Any, inputs: list[Value]) -> list[Value]:
-        primitive, params = equation.primitive, equation.params
-        reduces = primitive.name in COMBINE and self.on_cpu and equation.invars[0].aval.size
-        if all(value.axis is None for value in inputs) and not (reduces and self.one_seed):
-            return [Value(output, None) for output in bind(equation, *(value.array for value in inputs))]
-        if primitive.name == "optimization_barrier":
-            return _with_axes(bind(equation, *(value.array for value in inputs)), inputs)
-        if is_plain_while(equation):
-            return self._while(params["cond_jaxpr"], params["body_jaxpr"], *while_inputs(params, inputs))
-        if primitive.name == "scan":
-            return self._scan(params, *scan_inputs(params, inputs))
-        axes = [self.axis(var.aval.shape) for var in equation.outvars]
-        if primitive.name == "cond" and inputs[0].axis is None:
-            branches = [partial(self._spread, branch, inputs[1:]) for branch in params["branches"]]
-            outputs = lax.switch(inputs[0].array, branches)
-        elif primitive.name == "dynamic_update_slice" and all(index.axis is None for index in inputs[2:]):
-            outputs = [self._updated(*inputs)]
-        elif reduces:
-            array, axis = inputs[0]
-            reduced = [one + (axis == 0) for one in params["axes"]]
-            array = by_slices(primitive.name, array, reduced, equation.outvars[0].aval.dtype)
-            return [Value(array, None) if axis is None else self._placed(Value(array, axis))]
-        else:
-            outputs = self._by_rule(equation, inputs) or self._by_vmap(equation, inputs, axes)
-        return [Value(*pair) for pair in zip(outputs, axes, strict=True)]
+        return interpret(program, list(map(self._tidied, values)), apply, lambda constant: Batched(constant, None))
 
-    def _updated(self, whole: Value, part: Value, *starts: Value) -> Any:
+    def replace(self, equation: JaxprEqn, inputs: list[Batched]) -> list[Batched] | None:
+        name, lanes = equation.primitive.name, self.lanes
+        differs = any(value.differs for value in inputs)
+        reduces = name in REDUCTIONS and lanes.on_cpu and type_of(equation.invars[0]).size > 0
+        if reduces and (differs or lanes.one_seed):  # With one seed, much of a round's work is on shared arrays.
+            return [self._tidied(reduce_by_slices(equation, inputs[0]))]
+        if not differs:
+            return [Batched(output, None) for output in bind(equation, *map(self.join, inputs))]
+        if name == "optimization_barrier":
+            return lax.optimization_barrier(inputs)
+        if name == "scan" or is_plain_while(equation) or (name == "cond" and not inputs[0].differs):
+            return None
+        axes = [lanes.axis(type_of(var).shape) for var in equation.outvars]
+        outputs = self._by_rule(equation, inputs)
+        if outputs is None:
+            mapped = jax.vmap(partial(bind, equation), [value.axis for value in inputs], axes)
+            outputs = mapped(*map(self.join, inputs))
+        return list(map(Batched, outputs, axes))
+
+    def _by_rule(self, equation: JaxprEqn, inputs: list[Batched]) -> list[Array] | None:
+        name = equation.primitive.name
+        if name == "dynamic_update_slice" and not any(start.differs for start in inputs[2:]):
+            return [self._update_in_every_run(*inputs)]
+        if any(self.lanes.axis(type_of(var).shape) == 0 for var in (*equation.invars, *equation.outvars)):
+            return None
+        if name in ("dynamic_slice", "cumsum") and not self.lanes.on_cpu:  # XLA's own are better there.
+            return None
+        return with_runs_last(equation, inputs, self.lanes.width)
+
+    def _update_in_every_run(self, whole: Batched, part: Batched, *starts: Batched) -> Array:
         """An update at the same place in every run, which `jax.vmap` would make a scatter."""
-        whole, part, places = self._placed(whole), self._placed(part), [start.array for start in starts]
-        places.insert(len(places) if whole.axis else 0, jnp.zeros_like(places[0]))
-        moved = jnp.moveaxis(part.array, part.axis or 0, whole.axis or 0)
-        return lax.dynamic_update_slice(whole.array, moved, places, allow_negative_indices=False)
+        axis, runs = self.lanes.axis(whole.one_run.shape), self.lanes.width
+        places = [start.array for start in starts]
+        places.insert(0 if axis == 0 else len(places), jnp.zeros_like(places[0]))
+        arrays = whole.along(axis, runs), part.along(axis, runs)
+        return lax.dynamic_update_slice(*arrays, places, allow_negative_indices=False)
 
-    def _by_rule(self, equation: Any, inputs: list[Value]) -> list[Any] | None:
-        if any(self.axis(var.aval.shape) == 0 for var in (*equation.invars, *equation.outvars)):
-            return None
-        if equation.primitive.name in ("dynamic_slice", "cumsum") and not self.on_cpu:  # XLA's own are better there.
-            return None
-        return by_rule(equation, inputs, lambda value: self._placed(value).array)
+    def scan(self, loop: Scan) -> list[Batched]:
+        first = self._first_carry(loop.body, loop.consts, loop.carry, loop.xs)
 
-    def _by_vmap(self, equation: Any, inputs: list[Value], axes: list[int]) -> list[Any]:
-        indexing = equation.primitive.name in _INDEXING
+        def step(carry: list[Batched], rows: list[Array]) -> tuple[list[Batched], list[Batched]]:
+            slices = [Batched(row, whole.axis) for row, whole in zip(rows, loop.xs, strict=True)]
+            outputs = self.evaluate(loop.body, loop.consts + carry + slices)
+            return self._like(outputs[: len(first)], first), list(map(self.split, outputs[len(first) :]))
 
-        def stored(array: Any, axis: int | None) -> Any:
-            """Indexing transposes, and arithmetic that is fused with a transposition is not vectorised."""
-            return lax.optimization_barrier(array) if indexing and self.on_cpu and axis and array.ndim > 1 else array
+        def swapped(value: Batched) -> Array:
+            """A scan's own axis must be first, so runs that are first change places with it."""
+            return jnp.swapaxes(value.array, 0, 1) if value.axis == 0 else value.array
 
-        mapped = jax.vmap(partial(bind, equation), [value.axis for value in inputs], axes)
-        return list(map(stored, mapped(*(stored(*value) for value in inputs)), axes))
+        last, stacks = loop.run(step, first, list(map(swapped, loop.xs)))
+        return last + [self.split(Batched(swapped(stack), stack.axis)) for stack in stacks]
 
-    def _carried(self, body: Any, before: list[Value], carry: list[Value], after: list[Value]) -> list[Value]:
-        """A loop's first carry, with a value for each run in the parts that will come to differ between runs."""
-        differs = dependent_carry(
-            body.jaxpr, *([one.axis is not None for one in part] for part in (before, carry, after))
-        )
-        return [self._placed(value) if flag else value for value, flag in zip(carry, differs, strict=True)]
-
-    def _like(self, values: Sequence[Value], models: Sequence[Value]) -> list[Any]:
-        pairs = zip(values, models, strict=True)
-        return [value.array if model.axis is None else self._placed(value).array for value, model in pairs]
-
-    def _scan(self, params: dict[str, Any], consts: list[Value], carry: list[Value], steps: list[Value]) -> list[Value]:
-        body, num_carry = params["jaxpr"], len(carry)
-        carry = self._carried(body, consts, carry, steps)
-        axes = [self.axis(aval.shape) for aval in body.out_avals[num_carry:]]
-
-        def step(arrays: list[Any], slices: list[Any]) -> tuple[list[Any], list[Any]]:
-            outputs = self._evaluate(body, consts + _with_axes(arrays, carry) + _with_axes(slices, steps))
-            return self._like(outputs[:num_carry], carry), [self._placed(value).array for value in outputs[num_carry:]]
-
-        slices = [jnp.moveaxis(value.array, 0, 1) if value.axis == 0 else value.array for value in steps]
-        options = {name: params[name] for name in ("length", "reverse", "unroll")}
-        last, stacks = lax.scan(step, self._like(carry, carry), slices, **options)
-        stacked = [
-            Value(stack, -1) if axis else Value(jnp.moveaxis(stack, 1, 0), 0)
-            for stack, axis in zip(stacks, axes, strict=True)
-        ]
-        return _with_axes(last, carry) + [self._placed(value) for value in stacked]
-
-    def _while(
-        self, cond_jaxpr: Any, body_jaxpr: Any, tested: list[Value], consts: list[Value], carry: list[Value]
-    ) -> list[Value]:
+    def while_loop(self, loop: While) -> list[Batched]:
         """A loop that goes on until every run is done, and holds still the runs that are."""
-        carry = self._carried(body_jaxpr, consts, carry, [])
-        (uneven,) = dependent_outputs(cond_jaxpr.jaxpr, [value.axis is not None for value in tested + carry])
-        carry = [self._placed(value) for value in carry] if uneven else carry
+        first = self._first_carry(loop.body, loop.body_consts, loop.carry, [])
+        (uneven,) = dependent_outputs(loop.test.jaxpr, [value.differs for value in loop.test_consts + first])
+        if uneven:
+            first = list(map(self.split, first))
 
-        def going(arrays: list[Any]) -> Any:
-            return self._evaluate(cond_jaxpr, tested + _with_axes(arrays, carry))[0].array
+        def going(carry: list[Batched]) -> Array:
+            return self.evaluate(loop.test, loop.test_consts + carry)[0].array
 
-        def body(arrays: list[Any]) -> list[Any]:
-            if not uneven:
-                return self._like(self._evaluate(body_jaxpr, consts + _with_axes(arrays, carry)), carry)
+        def turn(carry: list[Batched], consts: list[Batched] = loop.body_consts) -> list[Batched]:
+            return self._like(self.evaluate(loop.body, consts + carry), first)
+
+        def masked_turn(carry: list[Batched]) -> list[Batched]:
             # Such a loop often has no turns at all. Tied to the mask, its work cannot be hoisted out of it.
-            mask, tied = lax.optimization_barrier((going(arrays), [value.array for value in consts]))
-            new = self._like(self._evaluate(body_jaxpr, _with_axes(tied, consts) + _with_axes(arrays, carry)), carry)
-            mask = jnp.broadcast_to(mask, self.width)
-            return [
-                lax.select(lax.broadcast_in_dim(mask, after.shape, [(value.axis or 0) % after.ndim]), after, before)
-                for after, before, value in zip(new, arrays, carry, strict=True)
-            ]
+            mask, consts = lax.optimization_barrier((going(carry), loop.body_consts))
+            return list(map(partial(_where, jnp.broadcast_to(mask, self.lanes.width)), turn(carry, consts), carry))
 
-        return _with_axes(lax.while_loop(lambda arrays: jnp.any(going(arrays)), body, self._like(carry, carry)), carry)
+        return lax.while_loop(lambda carry: jnp.any(going(carry)), masked_turn if uneven else turn, first)
+
+    def _first_carry(
+        self, body: ClosedJaxpr, before: list[Batched], carry: list[Batched], after: list[Batched]
+    ) -> list[Batched]:
+        """A loop's first carry, with a value for each run in the parts that will come to differ between runs."""
+        marks = ([value.differs for value in part] for part in (before, carry, after))
+        differs = dependent_carry(body.jaxpr, *marks)
+        return [self.split(value) if flag else value for value, flag in zip(carry, differs, strict=True)]
+
+    def _like(self, values: Sequence[Batched], models: Sequence[Batched]) -> list[Batched]:
+        return [self.split(value) if model.differs else value for value, model in zip(values, models, strict=True)]
+
+    def _tidied(self, value: Batched) -> Batched:
+        """`value` with its runs where its shape says, or still shared."""
+        return self.split(value) if value.differs else value
 
 
-def _with_axes(arrays: Sequence[Any], models: Sequence[Value]) -> list[Value]:
-    return [Value(array, model.axis) for array, model in zip(arrays, models, strict=True)]
+def _where(mask: Array, new: Batched, old: Batched) -> Batched:
+    """`new` in the runs that are in `mask`, and `old` in the others."""
+    runs_axis = 0 if new.axis == 0 else new.array.ndim - 1
+    return Batched(lax.select(lax.broadcast_in_dim(mask, new.array.shape, [runs_axis]), new.array, old.array), new.axis)
 
 
-def _one_run(value: Value) -> jax.ShapeDtypeStruct:
-    kind = jax.typeof(value.array)
-    shape = {None: kind.shape, 0: kind.shape[1:], -1: kind.shape[:-1]}[value.axis]
-    return jax.ShapeDtypeStruct(shape, kind.dtype, weak_type=kind.weak_type)
+def _compared_with_their_extreme(jaxpr: Jaxpr) -> set[Var]:
+    """The floats x in tests such as `x == x.min()`, which might fail for every entry if x were computed twice."""
+    reduced, compared, computed = set[Var](), set[Var](), set[Var]()
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
+        if name in ("reduce_min", "reduce_max", "argmin", "argmax"):
+            reduced.update(variables(equation.invars))
+        if name in ("eq", "ne", "lt", "le", "gt", "ge", "argmin", "argmax"):
+            compared.update(variables(equation.invars))
+        if name != "materialize":
+            computed.update(equation.outvars)
+    return {var for var in reduced & compared & computed if jnp.issubdtype(type_of(var).dtype, jnp.floating)}
+
+
+def _costly_to_repeat(jaxpr: Jaxpr) -> set[Var]:
+    """The values that end a long chain of arithmetic, and are used twice or broadcast.
+
+    XLA's CPU compiler would repeat the chain in every kernel that uses such a value, and for each entry of an array
+    that it is broadcast to.
+    """
+    equations = live_equations(jaxpr)
+    uses = Counter(variables(jaxpr.outvars))
+    for equation in equations:
+        for var in set(variables(equation.invars)):
+            is_broadcast = _fuses(equation) and type_of(equation.outvars[0]).size > type_of(var).size
+            uses[var] += 2 if is_broadcast else 1
+    costly = set()
+    chains = Counter[Var]()  # for each value that is not stored, the cost of the longest chain that leads to it
+    for equation in filter(_fuses, equations):
+        before = max((chains[var] for var in variables(equation.invars)), default=0)
+        cost = before + _cost(equation)
+        for var in equation.outvars:
+            if cost >= _WORTH_STORING and uses[var] > 1:
+                costly.add(var)
+            else:
+                chains[var] = cost
+    return costly
+
+
+def _cost(equation: JaxprEqn) -> int:
+    """In additions. Fused code finds each entry of a flattened matrix by a division, and does not vectorise well."""
+    if equation.primitive.name == "reshape" and sum(size > 1 for size in type_of(equation.invars[0]).shape) > 1:
+        return _WORTH_STORING
+    return ELEMENTWISE.get(equation.primitive.name, 0)
+
+
+def _fuses(equation: JaxprEqn) -> bool:
+    name = equation.primitive.name
+    return name in _MOVES or (is_elementwise(equation) and name != "materialize")

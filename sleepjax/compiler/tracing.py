@@ -1,8 +1,7 @@
-"""How code is traced: as it stands now, whatever JAX remembers of it."""
+"""Tracing users' code as it stands now, and not as JAX's caches remember it."""
 
 import contextlib
 import functools
-import hashlib
 import itertools
 import threading
 import weakref
@@ -12,14 +11,17 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src import dtypes
+from jax.extend.core import ClosedJaxpr
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from sleepjax.errors import RunError
+from sleepjax.hashing import hash_of
 
-_version, _versions = jax.make_user_context(), itertools.count()  # JAX's caches are keyed by this context's value
+_version = jax.make_user_context()  # JAX's caches are keyed by this context's value.
+_versions = itertools.count()
 _patching = threading.RLock()
 # JAX keeps the old traces of a long-lived function, so those with equal constants must share one copy.
-_copies: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+_copies: weakref.WeakValueDictionary[tuple[object, ...], object] = weakref.WeakValueDictionary()
 _SMALL_BYTES = 2**10
 
 
@@ -54,13 +56,13 @@ def _arrays_copied() -> Iterator[None]:
     with _patching:
         convert: Any = getattr(dtypes, "canonicalize_value", None)
 
-        def convert_a_copy(value: Any) -> Any:
+        def convert_a_copy(value: object) -> object:
             if not isinstance(value, np.ndarray) or hasattr(value, "weak_type"):  # JAX's own constants have that
                 return convert(value)
             copy = value.copy()
             if copy.nbytes <= _SMALL_BYTES or copy.dtype.hasobject:
                 return convert(copy)
-            name = hashlib.sha256(copy.view(np.uint8)).digest(), copy.shape, copy.dtype, jax.enable_x64.value
+            name = hash_of(copy), copy.shape, copy.dtype, jax.enable_x64.value
             return _copies.setdefault(name, convert(copy))
 
         vars(dtypes)["canonicalize_value"] = convert_a_copy
@@ -72,10 +74,10 @@ def _arrays_copied() -> Iterator[None]:
 
 @functools.cache
 def _copying_works() -> bool:
-    """Whether each of two traces has an array's values of its own time."""
+    """Whether a change to an array reaches the traces that come after it, and only those."""
     arrays = [np.zeros(2, dtype) for dtype in ("float32", "float64")]
 
-    def trace() -> Any:
+    def trace() -> ClosedJaxpr:
         return jax.make_jaxpr(lambda x: [x + array for array in arrays])(np.float32(0))
 
     before = trace()

@@ -5,11 +5,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from sleepjax.compiler.primitives import materialize
 
 
 def arms(count: int) -> Array:
+    """The arms' numbers, from 0 to `count` - 1."""
     return jnp.arange(count, dtype=jnp.int32)
 
 
@@ -27,16 +29,19 @@ def row_mask(array: Array, index: Array) -> Array:
 
 def one_hot_row(array: Array, index: Array, row: Array) -> Array:
     """An array shaped like `array` that is `row` at `index` and 0 elsewhere."""
-    return jnp.where(row_mask(array, index), (materialize(row) if row.ndim and len(array) > 1 else row)[None], 0)
+    mask = row_mask(array, index)
+    if row.ndim and len(array) > 1:
+        row = materialize(row)
+    return jnp.where(mask, row[None], 0)
 
 
-def put(array: Array, index: Array, row: Any) -> Array:
+def put(array: Array, index: Array, row: ArrayLike) -> Array:
     """`array` with row `index` replaced. An index of -1 changes nothing."""
     row = jnp.asarray(row).astype(array.dtype)
     return array.at[index].set(row, mode="drop", wrap_negative_indices=False)
 
 
-def add_at(array: Array, index: Array, amount: Any) -> Array:
+def add_at(array: Array, index: Array, amount: ArrayLike) -> Array:
     """`array` with `amount` added to row `index`. An index of -1 changes nothing."""
     amount = jnp.asarray(amount).astype(array.dtype)
     return array.at[index].add(amount, mode="drop", wrap_negative_indices=False)
@@ -44,7 +49,8 @@ def add_at(array: Array, index: Array, amount: Any) -> Array:
 
 def pack(flags: Any) -> Any:
     """NumPy or JAX flags along the last axis as bits, which are cheaper to fetch. Flag j is in word j % words."""
-    numpy, (*leading, count) = flags.__array_namespace__(), flags.shape
+    numpy = flags.__array_namespace__()
+    *leading, count = flags.shape
     words = -(-count // 32)
     rows = numpy.pad(flags, [(0, 0)] * len(leading) + [(0, -count % words)]).reshape(*leading, -1, words)
     places = numpy.arange(rows.shape[-2], dtype="uint32").reshape(*[1] * len(leading), -1, 1)

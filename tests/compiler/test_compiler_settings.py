@@ -1,4 +1,4 @@
-"""The compiler's settings give way to the user's, and to XLA's own when a program fails."""
+"""The compiler's settings give way to the user's, and to XLA's own on a failure. SLEEPJAX_PLAIN drops the passes."""
 
 import jax
 import numpy as np
@@ -7,8 +7,9 @@ import pytest
 import sleepjax as sj
 from sleepjax.compiler import cache
 from sleepjax.compiler.compiling import Executable, compiler_options
+from sleepjax.compiler.lanes import Batch
 from sleepjax.engine.sweeps.program import Program, kept
-from tests.engine.helpers import Fixed, assert_same_numbers
+from tests.engine.helpers import Fixed, assert_same_numbers, compilations
 
 ENV = sj.Environment(sj.Bernoulli([0.2, 0.5, 0.8]))
 OPTIONS = compiler_options("cpu", 100)
@@ -136,3 +137,58 @@ def test_an_error_that_stays_is_raised_after_one_plain_compilation(options, comp
         with pytest.raises(jax.errors.JaxRuntimeError, match="illegal address"):
             executable(4.0)
     assert compiler == compiled
+
+
+def by_simulate(**options):
+    return sj.simulate(Fixed(1), ENV, horizon=20, seeds=32, **options).loss.values
+
+
+def by_rollout(key=0):
+    return sj.rollout(Fixed(1), ENV.draw(), key, horizon=20).loss
+
+
+def by_vmap():
+    return jax.jit(jax.vmap(lambda key: by_rollout(key)))(jax.random.split(jax.random.key(0), 32))
+
+
+def forget_programs():
+    kept.cache_clear()
+    jax.clear_caches()
+
+
+@pytest.mark.parametrize("run", [by_simulate, by_rollout, by_vmap])
+def test_plain_uses_no_pass_and_no_program_that_did(run, disk_cache, monkeypatch):
+    forget_programs()
+    expected = run()
+    forget_programs()
+    monkeypatch.setenv("SLEEPJAX_PLAIN", "1")
+    monkeypatch.setattr(Batch, "evaluate", lambda *_: pytest.fail("A pass ran."))
+    with compilations() as compiled:
+        np.testing.assert_array_equal(run(), expected)
+    assert compiled
+    assert len(list(disk_cache.glob("*/*"))) == (0 if run is by_vmap else 2)
+
+
+@pytest.mark.parametrize(("first", "then"), ["01", "10"])
+def test_a_saved_sweep_resumes_with_or_without_the_passes(first, then, monkeypatch, tmp_path):
+    expected, starts = by_simulate(), []
+
+    def next_stop(program, t, times):
+        starts.append(t)
+        if starts == [0, 10]:
+            raise KeyboardInterrupt
+        return t + 10
+
+    monkeypatch.setattr(Program, "next_stop", next_stop)
+    monkeypatch.setenv("SLEEPJAX_PLAIN", first)
+    with pytest.raises(KeyboardInterrupt):
+        by_simulate(out=tmp_path / "sweep.nc")
+    monkeypatch.setenv("SLEEPJAX_PLAIN", then)
+    np.testing.assert_array_equal(by_simulate(out=tmp_path / "sweep.nc"), expected)
+    assert starts == [0, 10, 10]
+
+
+def test_an_unclear_value_of_plain_is_refused(monkeypatch):
+    monkeypatch.setenv("SLEEPJAX_PLAIN", "yes")
+    with pytest.raises(sj.InputError, match="SLEEPJAX_PLAIN must be 1"):
+        by_simulate()

@@ -1,4 +1,4 @@
-"""A GPU's layout, run on the CPU against the default one, and the count of what it would launch."""
+"""A GPU's layout, run on the CPU, and the count of what it would launch."""
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import sleepjax as sj
-from benchmarks import gpu_cases, launches
+from benchmarks import launches
 from sleepjax.compiler.lanes import Lanes
 from sleepjax.compiler.primitives import materialize, materialize_always
 from sleepjax.engine.sweeps.program import Program
@@ -37,21 +37,6 @@ def planned(platform="gpu", learner=None, env=TEN_ARMS, **arguments):
     sweep = Sweep(learner or sj.UCB(), env, budget=Budget(platform, 1, 15 * 2**30), **arguments)
     (group,) = groups_of(sweep, next(sweep.drawer.draw(sweep.draws, checked=False)))
     return group.lanes.width, group.slots, group.unroll
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["UCB", "AUERN", "UCBSLG", "Exp3", "Exp3G", "Thompson", "UCBABS", "OwnUCB"])
-def test_the_same_runs_are_played(name, as_on_a_gpu):
-    learner, _, env = gpu_cases.case(name, arms=3)
-
-    def run():
-        return sj.simulate([learner], env, horizon=60, seeds=40, checkpoints=[1, 7, 59, 60], record=["action"])
-
-    usual = run()
-    as_on_a_gpu(unrolled=True)  # Both loops have rounds to play.
-    other = run()
-    same = (other.action == usual.action) & (other.loss == usual.loss) & np.isclose(other.regret, usual.regret)
-    assert same.all("t").mean() > 0.9  # rounding may tip a choice in a few runs
 
 
 @pytest.mark.parametrize("unrolled", [False, True])

@@ -10,14 +10,15 @@ from jax import lax
 
 import sleepjax as sj
 from sleepjax.compiler import lanes as lanes_module
-from sleepjax.compiler.entries import Apart
+from sleepjax.compiler.interpreter import Scan
 from sleepjax.compiler.lanes import Lanes, PlainVmap
+from sleepjax.compiler.unroll import EntriesApart
 from sleepjax.protocol.arrays import add_at, put, take
 from sleepjax.protocol.randomness import uniform
 from tests.compiler import random_programs
 
 WIDTH = 5
-QUICKLY = {"xla_backend_optimization_level": 0}
+QUICKLY = {"xla_backend_optimization_level": 0}  # These test the rules. test_same_play.py has the real options.
 
 
 def reductions(x, table, index, shared):
@@ -76,7 +77,7 @@ def by_lanes(lanes, function, arrays, own):
         placed = [jnp.moveaxis(array, 0, axis) if axis else array for array, axis in zip(arrays, axes, strict=True)]
         return jax.tree.map(lanes.runs_first, lanes.map(function, axes)(*placed))
 
-    with mock.patch.object(lanes_module, "Unroller", Apart):  # as if the whole function were a round
+    with mock.patch.object(lanes_module, "Unroll", EntriesApart):  # as if the whole function were a round
         return jax.jit(whole, compiler_options=QUICKLY)(*arrays)
 
 
@@ -136,7 +137,7 @@ def test_argmin_finds_a_nan_as_jax_does():
 
 
 def test_a_jax_that_is_not_understood_gets_plain_vmap(monkeypatch):
-    monkeypatch.setattr(lanes_module, "scan_inputs", lambda params, inputs: params["renamed"])
+    monkeypatch.setattr(Scan, "of", lambda equation, inputs: equation.params["renamed"])
     with pytest.warns(PlainVmap):
         assert_like_vmap(loops, Lanes(WIDTH, 40))
 

@@ -147,22 +147,46 @@ def test_regret_flattens_under_unequal_availability(cls):
     assert (late > 0.02).all() if cls is sj.Uniform else (late < 0.007).all()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("cls", LEARNERS, ids=lambda cls: cls.__name__)
-def test_lowers_for_accelerators_with_strict_types(cls, monkeypatch):
-    learner = cls()
-    names = "table, random graph, independent waking", "switching, weak stochastic graph", "factored abstention"
-    env = next(KINDS[name].env for name in names if not refusals(learner, KINDS[name]))
+def assert_lowers_for_accelerators(learner, env, monkeypatch):
+    """Lowering raises for an operation that a platform lacks, and tracing for a change of type that is implicit."""
     # A horizon of its own keeps this trace, which takes the accelerators' branches, out of the other tests' caches.
     run = jax.vmap(functools.partial(sj.rollout, learner, env.draw(), horizon=T - 1, checkpoints=3))
     keys = jax.random.split(jax.random.key(0), 2)
     monkeypatch.setattr("sleepjax.protocol.windows.loops_are_cheap", lambda: False)
     monkeypatch.setattr("sleepjax.engine.rollout._platform_of", lambda _: "gpu")
     with jax.numpy_dtype_promotion("strict"):
-        exported = jax.export.export(jax.jit(lambda keys: run(keys).regret), platforms=["cuda", "tpu"])(keys)
-    assert exported.platforms == ("cuda", "tpu")
-    assert exported.out_avals[0].shape == (2, 3)
-    assert "callback" not in exported.mlir_module()
+        traced = jax.jit(lambda keys: run(keys).regret).trace(keys)
+        code = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
+    assert "callback" not in code
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cls", LEARNERS, ids=lambda cls: cls.__name__)
+def test_lowers_for_accelerators_with_strict_types(cls, monkeypatch):
+    names = "table, random graph, independent waking", "switching, weak stochastic graph", "factored abstention"
+    env = next(KINDS[name].env for name in names if not refusals(cls(), KINDS[name]))
+    assert_lowers_for_accelerators(cls(), env, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("scores", "error", "words"),
+    [
+        (lambda losses: jax.scipy.linalg.schur(jnp.diag(losses))[0][0], NotImplementedError, "schur"),
+        (lambda losses: losses + jnp.arange(K), ValueError, "promotion"),
+    ],
+    ids=["only on a CPU", "implicit promotion"],
+)
+def test_a_learner_that_does_not_lower_for_accelerators_is_found(scores, error, words, monkeypatch):
+    @sj.pytree
+    class Unportable:
+        def init(self, problem):
+            return ()
+
+        def step(self, state, obs):
+            return state, scores(obs.last.losses).argmin()
+
+    with pytest.raises(error, match=words):
+        assert_lowers_for_accelerators(Unportable(), KINDS["bandit"].env, monkeypatch)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from jax.extend.random import threefry_2x32
 from scipy import stats
 
 import sleepjax as sj
+from sleepjax.compiler.primitives import threefry, threefry_20_rounds, threefry_on_host
 from sleepjax.protocol import randomness
 from sleepjax.protocol.keys import round_keys, streams_of
 
@@ -13,24 +14,25 @@ COUNT = 100_000
 
 
 def over_rounds(draw):
-    """`draw(clock)` in each of many rounds of one run."""
+    """`draw(keys)` in each of many rounds of one run."""
     streams = streams_of(sj.run_key(0, 0, 0))
     return np.asarray(jax.jit(jax.vmap(lambda t: draw(round_keys(streams, t))))(jnp.arange(1, COUNT + 1)))
 
 
 def test_the_generator_is_jaxs_threefry():
     key, counters = jax.random.bits(jax.random.key(0), (2,)), jax.random.bits(jax.random.key(1), (2, 100))
-    ours = jnp.stack(randomness.threefry_20_rounds(key[0], key[1], *counters))
-    np.testing.assert_array_equal(ours, threefry_2x32(key, counters))
+    forms = threefry, jax.jit(threefry), threefry_20_rounds, lambda *words: threefry_on_host(*map(np.atleast_1d, words))
+    for form in forms:
+        np.testing.assert_array_equal(np.stack(form(key[0], key[1], *counters)), threefry_2x32(key, counters))
 
 
 def test_uniform_and_normal_numbers_have_their_distributions_across_rounds():
-    assert stats.kstest(over_rounds(lambda clock: randomness.uniform(clock.losses, 3)), "uniform").pvalue > 1e-3
-    assert stats.kstest(over_rounds(lambda clock: randomness.normal(clock.losses, 3)), "norm").pvalue > 1e-3
+    assert stats.kstest(over_rounds(lambda keys: randomness.uniform(keys.losses, 3)), "uniform").pvalue > 1e-3
+    assert stats.kstest(over_rounds(lambda keys: randomness.normal(keys.losses, 3)), "norm").pvalue > 1e-3
 
 
 def test_rounds_streams_and_indices_are_uncorrelated():
-    drawn = over_rounds(lambda clock: jnp.stack([randomness.uniform(key, jnp.arange(3)) for key in clock[1:]]).ravel())
+    drawn = over_rounds(lambda keys: jnp.stack([randomness.uniform(key, jnp.arange(3)) for key in keys[1:]]).ravel())
     correlations = np.corrcoef(np.hstack([drawn[1:], drawn[:-1]]).T)
     assert np.abs(correlations - np.eye(len(correlations))).max() < 4.5 / np.sqrt(COUNT)
 
@@ -58,9 +60,9 @@ def test_a_number_stands_for_the_jax_key_of_that_number():
 @pytest.mark.parametrize("count", [1, 4, 5])
 def test_a_coin_is_the_same_alone_in_its_row_or_in_a_matrix(count):
     chances, rows = jnp.linspace(0.1, 0.9, 3 * count).reshape(3, count), jnp.arange(3)
-    whole = over_rounds(lambda clock: randomness.coins(clock.edges, chances, rows[:, None]))
-    np.testing.assert_array_equal(whole[:, 2], over_rounds(lambda clock: randomness.coins(clock.edges, chances[2], 2)))
-    last = over_rounds(lambda clock: randomness.coin(clock.edges, chances[1, -1], jnp.int32(count - 1), count, 1))
+    whole = over_rounds(lambda keys: randomness.coins(keys.edges, chances, rows[:, None]))
+    np.testing.assert_array_equal(whole[:, 2], over_rounds(lambda keys: randomness.coins(keys.edges, chances[2], 2)))
+    last = over_rounds(lambda keys: randomness.coin(keys.edges, chances[1, -1], jnp.int32(count - 1), count, 1))
     np.testing.assert_array_equal(whole[:, 1, -1], last)
     np.testing.assert_allclose(whole.mean(0), chances, atol=2.5 / np.sqrt(COUNT))
     correlations = np.corrcoef(whole.reshape(COUNT, -1).T)
