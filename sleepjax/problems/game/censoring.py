@@ -32,7 +32,8 @@ from sleepjax.protocol.validation import with_stable_types
 if TYPE_CHECKING:
     from sleepjax.problems.game.game import Game
 
-_RUNS, _ROUNDS = 16, 1024
+_ROUNDS = 1024
+_RUNS, _FEWER_RUNS, _MANY_ARMS = 32, 20, 50  # A round takes time in proportion to the square of the arms.
 _JUMP = 0.25  # the least change in an edge's probability that counts between successive rounds
 _MOST_ROWS = 32  # of the graph that are tested, besides its loops
 _ERRORS = 7  # standard errors. By Hoeffding's bound, a fair edge is that far out with a chance below 10^-10
@@ -115,7 +116,8 @@ def _tested_rows(num_arms: int) -> np.ndarray:
 
 def _scores(two_keys: Callable[[Array, Array], Array], game: "Game") -> Array:
     """How far each edge goes with its loss, in standard errors: (2 tests, some rows of the graph and its loops, K)."""
-    seeds = jnp.arange(_RUNS)
+    size = len(round_shapes(game).losses)
+    seeds = jnp.arange(_FEWER_RUNS if size > _MANY_ARMS else _RUNS)
 
     def play(seed: Array, state: Any, t: Array) -> tuple[Round, Array, Any]:
         """A round, the action and the next state. Odd runs play at random, and even ones keep to a favourite arm."""
@@ -158,9 +160,8 @@ def _scores(two_keys: Callable[[Array, Array], Array], game: "Game") -> Array:
         count += jnp.stack([jnp.abs(signs).sum(0), jnp.abs(vote)])
         return states, jnp.where(starts_a_pair, successive.losses, earlier), total, count
 
-    size = len(round_shapes(game).losses)
     nothing = jnp.zeros((2, len(_tested_rows(size)) + 1, size), jnp.float32)
-    start = jax.vmap(first_state)(seeds), jnp.zeros((_RUNS, size), jnp.float32), nothing, nothing
+    start = jax.vmap(first_state)(seeds), jnp.zeros((len(seeds), size), jnp.float32), nothing, nothing
     _, _, total, count = lax.fori_loop(1, _ROUNDS + 1, one_round, start)
     return jnp.abs(total) / jnp.sqrt(jnp.maximum(count, 1))
 
