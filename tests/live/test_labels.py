@@ -1,4 +1,4 @@
-"""Labelled input to `Live`, and labels that only a draw or the awake sets bring."""
+"""Labelled input to `Live`."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -57,16 +57,10 @@ def test_rows_of_features_that_name_other_things_keep_their_places():
         live.observe(0.0)
 
 
-def test_a_named_sd_follows_drawn_means():
-    losses = sj.Gaussian(lambda rng: pd.Series({"a": 0.1, "b": 0.9}), pd.Series({"b": 5.0, "a": 0.0}))
-    assert sj.Environment(losses).draw().losses.sd.tolist() == [0, 5]
-
-
-@pytest.mark.parametrize(
-    ("rows", "sets"), [(["night", "day"], pd.Series({"day": [0, 1], "night": [0]})), ([1, 0], [[0, 1], [0]])]
-)
-def test_rows_of_means_must_be_in_the_awake_sets_order(rows, sets):
-    means = pd.DataFrame([[0.1, 0.2], [0.8, 0.9]], rows)
-    with pytest.raises(sj.InputError, match="another order than the awake sets"):
-        sj.Environment(sj.Bernoulli(means), awake=sj.AwakeSets(sets))
-    assert sj.Environment(sj.Bernoulli(means.iloc[::-1]), awake=sj.AwakeSets(sets)).draw().losses.means[0, 0] > 0.5
+def test_live_reads_a_series_by_the_arms_numbers():
+    live = sj.Live(sj.FTAL(), 3, horizon=3)
+    assert live.act(awake=pd.Series({2: True, 0: False, 1: False})) == 2
+    live.observe(pd.Series({2: 1.0, 0: 0.0, 1: 0.0}))
+    live.act()
+    live.observe(pd.Series({1: 0.25, 2: 0.0, 0: 0.75}))
+    assert live.act() == 1

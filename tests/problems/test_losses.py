@@ -1,10 +1,8 @@
-"""Losses and regret mean what they say: gaps, names, users' own losses, and means that float32 would blur."""
+"""Losses and regret mean what they say: gaps, users' own losses, and means that float32 would blur."""
 
 import jax
 import jax.numpy as jnp
-import networkx as nx
 import numpy as np
-import pandas as pd
 import pytest
 
 import sleepjax as sj
@@ -30,32 +28,6 @@ def test_gaps_and_random_availability_combine():
     assert_frequency(run.awake, 0.6, AWAKE[:-1])
     np.testing.assert_array_equal(run.region, run.awake @ [1, 2, 4])
     assert_cumulative(run.loss, np.where(run.action < 0, 0, CELLS[run.action]))
-
-
-FRAME = pd.DataFrame(RNG.random((6, 3)), columns=["b", "c", "a"], index=list("uvwxyz"))
-
-
-def test_parts_are_matched_by_their_names():
-    awake = FRAME > 0.4
-    graph = nx.DiGraph([("a", "b"), ("b", "c")])
-    env = sj.Environment(sj.Table(FRAME), graph, awake.iloc[::-1, [2, 0, 1]], comparator="ranking")
-    instance = env.draw(analyse=False)
-    np.testing.assert_array_equal(instance.availability.masks[instance.availability.schedule], awake)
-    np.testing.assert_array_equal(instance.graph, [[1, 1, 0], [0, 1, 0], [1, 0, 1]])
-    assert list(env.arm_names) == ["b", "c", "a"]
-    chances = pd.Series({"a": 0.25, "b": 0.5, "c": 1})
-    coins = sj.Environment(sj.Bernoulli(FRAME.iloc[0]), awake=chances).draw(analyse=False)
-    assert coins.availability.chances.tolist() == [0.5, 1, 0.25]
-    assert sj.Gaussian(FRAME.iloc[0], sd=chances).sd.tolist() == [0.5, 1, 0.25]
-
-
-@pytest.mark.parametrize(
-    ("awake", "words"),
-    [(FRAME.rename(columns={"a": "A"}) > 0, "name their arms differently: 'A'"), (FRAME.rename(str.upper) > 0, "rows")],
-)
-def test_names_that_disagree_are_refused(awake, words):
-    with pytest.raises(sj.InputError, match=words):
-        sj.Environment(sj.Table(FRAME), awake=awake)
 
 
 @sj.pytree

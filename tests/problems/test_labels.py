@@ -1,5 +1,6 @@
-"""Parts of an environment whose labels come in other forms than one DataFrame."""
+"""The parts of an environment are matched by their labels, in whatever form those come."""
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +8,7 @@ import xarray as xr
 
 import sleepjax as sj
 
+RNG = np.random.default_rng(0)
 MEANS = pd.Series({"a": 0.25, "b": 0.5, "c": 0.75})
 
 
@@ -57,10 +59,42 @@ def test_a_graph_that_is_a_data_frame_is_matched_by_name():
         sj.graphs.Matrix(graph.rename(columns={"a": "z"}))
 
 
-def test_live_reads_a_series_by_the_arms_numbers():
-    live = sj.Live(sj.FTAL(), 3, horizon=3)
-    assert live.act(awake=pd.Series({2: True, 0: False, 1: False})) == 2
-    live.observe(pd.Series({2: 1.0, 0: 0.0, 1: 0.0}))
-    live.act()
-    live.observe(pd.Series({1: 0.25, 2: 0.0, 0: 0.75}))
-    assert live.act() == 1
+FRAME = pd.DataFrame(RNG.random((6, 3)), columns=["b", "c", "a"], index=list("uvwxyz"))
+
+
+def test_parts_are_matched_by_their_names():
+    awake = FRAME > 0.4
+    graph = nx.DiGraph([("a", "b"), ("b", "c")])
+    env = sj.Environment(sj.Table(FRAME), graph, awake.iloc[::-1, [2, 0, 1]], comparator="ranking")
+    instance = env.draw(analyse=False)
+    np.testing.assert_array_equal(instance.availability.masks[instance.availability.schedule], awake)
+    np.testing.assert_array_equal(instance.graph, [[1, 1, 0], [0, 1, 0], [1, 0, 1]])
+    assert list(env.arm_names) == ["b", "c", "a"]
+    chances = pd.Series({"a": 0.25, "b": 0.5, "c": 1})
+    coins = sj.Environment(sj.Bernoulli(FRAME.iloc[0]), awake=chances).draw(analyse=False)
+    assert coins.availability.chances.tolist() == [0.5, 1, 0.25]
+    assert sj.Gaussian(FRAME.iloc[0], sd=chances).sd.tolist() == [0.5, 1, 0.25]
+
+
+@pytest.mark.parametrize(
+    ("awake", "words"),
+    [(FRAME.rename(columns={"a": "A"}) > 0, "name their arms differently: 'A'"), (FRAME.rename(str.upper) > 0, "rows")],
+)
+def test_names_that_disagree_are_refused(awake, words):
+    with pytest.raises(sj.InputError, match=words):
+        sj.Environment(sj.Table(FRAME), awake=awake)
+
+
+def test_a_named_sd_follows_drawn_means():
+    losses = sj.Gaussian(lambda rng: pd.Series({"a": 0.1, "b": 0.9}), pd.Series({"b": 5.0, "a": 0.0}))
+    assert sj.Environment(losses).draw().losses.sd.tolist() == [0, 5]
+
+
+@pytest.mark.parametrize(
+    ("rows", "sets"), [(["night", "day"], pd.Series({"day": [0, 1], "night": [0]})), ([1, 0], [[0, 1], [0]])]
+)
+def test_rows_of_means_must_be_in_the_awake_sets_order(rows, sets):
+    means = pd.DataFrame([[0.1, 0.2], [0.8, 0.9]], rows)
+    with pytest.raises(sj.InputError, match="another order than the awake sets"):
+        sj.Environment(sj.Bernoulli(means), awake=sj.AwakeSets(sets))
+    assert sj.Environment(sj.Bernoulli(means.iloc[::-1]), awake=sj.AwakeSets(sets)).draw().losses.means[0, 0] > 0.5
