@@ -32,7 +32,7 @@ Shape = tuple[int, ...] | None
 
 
 class Shown(NamedTuple):
-    """The fields of `Obs` that come from the user."""
+    """The fields of `Obs` that come from the user, in NumPy. A compiled step takes a tuple quicker than an `Obs`."""
 
     awake: np.ndarray
     region: Any
@@ -254,7 +254,7 @@ class ExpertRounds:
     def blank(self) -> Shown:
         """A round in which no expert predicts."""
         accepts = np.zeros(self.layout.functions, bool)
-        return self._round(accepts, self.regions.first, _zeros(self.problem.feature_shape))
+        return self._as_shown(accepts, self.regions.first, _zeros(self.problem.feature_shape))
 
     def show(
         self, awake: ArrayLike | None, graph: ArrayLike | None, accepts: ArrayLike | None, features: ArrayLike | None
@@ -266,9 +266,9 @@ class ExpertRounds:
         if self.subsets is not None:
             for outer, inner in np.argwhere(self.subsets & np.outer(~mask, mask))[:1]:
                 raise InputError(f"Function {inner} accepts where function {outer} does not, against subsets=.")
-        return self._round(mask, self.regions.number(mask), features_of(features, self.problem.feature_shape))
+        return self._as_shown(mask, self.regions.number(mask), features_of(features, self.problem.feature_shape))
 
-    def _round(self, accepts: np.ndarray, region: np.int32 | None, features: np.ndarray | None) -> Shown:
+    def _as_shown(self, accepts: np.ndarray, region: np.int32 | None, features: np.ndarray | None) -> Shown:
         return Shown(np.asarray(self.view.awake(accepts)), region, self._graph(accepts), features, accepts, self.cost)
 
     def _graph(self, accepts: np.ndarray) -> np.ndarray | None:
@@ -310,7 +310,9 @@ class Labels:
         self.size, self.names = size, names
 
     def rows(self, what: str, values: object) -> Any:
-        if not is_pandas(values) or len(values) != self.size or _is_numbered(values):
+        if not is_pandas(values) or len(values) != self.size:
+            return values
+        if _is_numbered(values):
             return _by_number(values)
         if self.names is None:
             self.names = tuple(values.index)
