@@ -180,15 +180,16 @@ class Regrouped(NamedTuple):
 
 def test_migrations_carry_files_over_to_a_changed_learner(released, path, add_migration):
     """UCB gets a new label, setting and default, and a state that is renamed, reordered and has a new field."""
-    actions, original = saved_run(RUNS["UCB-awake"], path), sj.UCB
+    original = sj.UCB(beta=2.0)
+    actions = saved_run(Run(original, sleeping=False), path)
 
     def init(self, problem):
-        tally = original().init(problem)
+        tally = original.init(problem)
         return Regrouped(jnp.int32(100), {"low": tally.total.excess, "high": tally.total.total}, tally.count)
 
     def step(self, state, obs):
         tally = sj.rules.Tally(state.visits, sj.rules.Sum(state.sums["high"], state.sums["low"]))
-        tally, action = original().step(tally, obs)
+        tally, action = original.step(tally, obs)
         return Regrouped(state.streak + 1, {"low": tally.total.excess, "high": tally.total.total}, tally.count), action
 
     fields = {"__annotations__": {"discount": float, "beta": float}, "discount": 1.0, "beta": 3.0}
@@ -260,7 +261,7 @@ def test_a_users_learner_may_reorder_its_state_and_gain_a_setting(path):
     ("saved", "other", "difference"),
     [
         (Run(sj.UCB()), Run(sj.AUER()), "learner is UCB in the file and AUER here.$"),
-        (Run(sj.UCB(0.1)), Run(sj.UCB()), "learner.beta is 0.1 in the file and 2.0 here"),
+        (Run(sj.UCB(0.1)), Run(sj.UCB(2.0)), "learner.beta is 0.1 in the file and 2.0 here"),
         (Run(sj.Exp3()), Run(sj.Exp3(0.5)), "learner.eta is None in the file and 0.5 here"),
         (Run(Mine()), Run(Mine(greedy=False)), "learner.greedy is True in the file and False here"),
         (Run(Mine(greedy=(1,))), Run(Mine(greedy=(1, 2))), "greedy is a collection of 1 in the file"),
