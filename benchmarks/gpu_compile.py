@@ -47,7 +47,8 @@ def compile_and_list(lowered, options):
 
 def turns_of(whole, unroll, times):
     """The turns of the loop over checkpoints, and of those inside it: of unrolled rounds, then of single ones."""
-    stops, stretches = max(whole.loops(), key=len), np.diff(times, prepend=0)
+    stops = max(whole.loops(), key=len)
+    stretches = np.diff(times, prepend=0)
     lengths = [stretches // unroll, stretches % unroll] if unroll > 1 else [stretches]
     inner = zip(stops.loops()[: len(lengths)], lengths, strict=True)
     return {stops.name: len(times)} | {loop.name: length.mean() for loop, length in inner}
@@ -68,7 +69,8 @@ def ours(name, arms, runs, horizon, card, device):
 def plain(name, arms, runs, horizon, card, device):
     """It is compiled for a short horizon and scaled up, since a long list of rounds would slow its compiling."""
     rounds = min(horizon, 10**4)
-    function, start = gpu_cases.plain(name, arms, rounds, runs), cpu_seconds()
+    function = gpu_cases.plain(name, arms, rounds, runs)
+    start = cpu_seconds()
     lowered = jax.jit(function, out_shardings=jax.sharding.make_single_device_sharding(device)).lower()
     hlo, whole = compile_and_list(lowered, {})
     return cpu_seconds() - start, launches.count(whole, hlo, card.bandwidth, {}, horizon / rounds)
@@ -81,14 +83,16 @@ def main():
     parser.add_argument("--arms", type=int, default=10)
     parser.add_argument("--runs", type=int, default=10_000)
     parser.add_argument("--horizon", type=int, nargs="+", default=[10**4, 10**7])
-    args, known = parser.parse_args(), gpu_cases.learner_classes()
+    args = parser.parse_args()
+    known = gpu_cases.learner_classes()
     if unknown := set(args.learners) - set(known):
         parser.error(f"no learner is called {', '.join(sorted(unknown))}. There are {', '.join(known)}.")
     jax.config.update("jax_platforms", "cpu")
     gpu_cases.start_cold()
     windows.loops_are_cheap = lambda: False  # Learners would otherwise be traced for the CPU that runs this.
-    card, waiting = CARDS[args.card], set()
+    card = CARDS[args.card]
     device = card.device()
+    waiting = set()
     for side in ours, plain:  # so that no row pays for loading the compiler
         side("UCB", 2, 2, 2, card, device)
     print(MODEL)
@@ -97,14 +101,15 @@ def main():
         title = f"{args.card}: {args.arms} arms, {args.runs:,} runs, {horizon:,} rounds, jax {jax.__version__}"
         table = Table(title, "learner", "problem", *columns, *(f"plain JAX: {one}" for one in columns), "ratio (model)")
         for name in args.learners or known:
-            cells = []
+            cells, times = [], {}
             for side in ours, plain:
                 gpu_cases.start_cold()
                 seconds, work = side(name, args.arms, args.runs, horizon, card, device)
-                cells += [seconds, work.kernels / horizon, round(work.waits / horizon, 1), seconds + work.seconds]
+                times[side] = seconds + work.seconds
+                cells += [seconds, work.kernels / horizon, round(work.waits / horizon, 1), times[side]]
                 if side is ours and work.waits * launches.WAIT_SECONDS > 0.01 * work.seconds:
                     waiting.add(name)
-            table.add(name, gpu_cases.case(name, args.arms)[1], *cells, cells[3] / cells[7])
+            table.add(name, gpu_cases.case(name, args.arms)[1], *cells, times[ours] / times[plain])
     sys.exit(f"These wait for the host: {', '.join(sorted(waiting))}" if waiting else 0)
 
 

@@ -30,7 +30,7 @@ class Work:
     """What a program is sure to do. Work in a branch, or in the body of a loop of unknown length, is left out.
 
     Attributes:
-        kernels: and copies, and the one that passes the result of a test to a CUDA graph.
+        kernels: launches, counting copies and the kernel that passes a test's result to a CUDA graph.
         waits: tests that the host makes, after waiting for the device.
         seconds: a model, in which a kernel takes the longer of its launch and the moving of its arrays.
     """
@@ -75,7 +75,8 @@ def count(whole, hlo, bandwidth, turns, calls=1):
         length = 1
         if thunk.kind in ("While", "Conditional"):
             length = (turns | fixed).get(thunk.name, 0)
-            tests = visits * (length + 1) * (in_graph or thunk.name not in fixed)  # The host can count for itself.
+            host_counts = thunk.name in fixed and not in_graph  # and so needs no test on the device
+            tests = 0 if host_counts else visits * (length + 1)
             for inner in thunk.test:
                 visit(inner, tests, in_graph)
             if in_graph:
@@ -96,10 +97,13 @@ def bytes_moved(hlo):
     """Roughly, what each operation reads and writes. An array of which only some rows are touched does not count."""
     bodies = dict(re.findall(r"^%(\S+) [^\n]*{\n(.*?)^}", hlo, re.MULTILINE | re.DOTALL))
     operations = re.findall(r"^ +(?:ROOT )?%(\S+) = (.*?) [\w-]+\(([^)]*)\)(?:.* calls=%([\w.-]+))?", hlo, re.MULTILINE)
-    sizes, moved = {name: _sizes(shapes) for name, shapes, _, _ in operations}, {}
+    sizes = {name: _sizes(shapes) for name, shapes, _, _ in operations}
+    moved = {}
     for name, _, operands, called in operations:
         read = [size for operand in re.findall(r"%([\w.-]+)", operands) for size in sizes.get(operand, [])]
-        arrays, largest, body = read + sizes[name], max(sizes[name], default=0), bodies.get(called, "")
+        arrays = read + sizes[name]
+        largest = max(sizes[name], default=0)
+        body = bodies.get(called, "")
         if re.search(r" (scatter|dynamic-update-slice)\(", body):
             arrays = [size for size in arrays if size < largest]
         elif re.search(r" (gather|dynamic-slice)\(", body) and " reduce(" not in body:

@@ -8,6 +8,7 @@ import sleepjax as sj
 from sleepjax.compiler import cache
 from sleepjax.compiler.compiling import Executable, compiler_options
 from sleepjax.compiler.lanes import Batch
+from sleepjax.engine import rollout
 from sleepjax.engine.sweeps.program import Program, kept
 from tests.engine.helpers import Fixed, assert_same_numbers, compilations
 
@@ -153,7 +154,7 @@ def by_vmap():
 
 def forget_programs():
     kept.cache_clear()
-    jax.clear_caches()
+    rollout._jitted.clear_cache()
 
 
 @pytest.mark.parametrize("run", [by_simulate, by_rollout, by_vmap])

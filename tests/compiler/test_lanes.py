@@ -1,5 +1,6 @@
 """`Lanes.map` gives what `jax.vmap` gives, whichever way round it lays the runs."""
 
+import functools
 from unittest import mock
 
 import jax
@@ -18,6 +19,7 @@ from sleepjax.protocol.randomness import uniform
 from tests.compiler import random_programs
 
 WIDTH = 5
+OWN = [True, True, True, False]  # which of `arguments` differ between runs
 QUICKLY = {"xla_backend_optimization_level": 0}  # These test the rules. test_same_play.py has the real options.
 
 
@@ -85,9 +87,13 @@ def by_vmap(function, arrays, own):
     return jax.jit(jax.vmap(function, [0 if flag else None for flag in own]), compiler_options=QUICKLY)(*arrays)
 
 
+@functools.cache
+def expected_of(function):
+    return by_vmap(function, arguments(), OWN)
+
+
 def assert_like_vmap(function, lanes):
-    own = [True, True, True, False]
-    found, expected = by_lanes(lanes, function, arguments(), own), by_vmap(function, arguments(), own)
+    found, expected = by_lanes(lanes, function, arguments(), OWN), expected_of(function)
     for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
         assert ours.dtype == theirs.dtype
         np.testing.assert_allclose(ours, theirs, rtol=2e-5, atol=2e-5)
@@ -117,8 +123,7 @@ def test_random_programs_give_what_vmap_gives(seed):
 
 
 @pytest.mark.parametrize("rows", [5, 20])
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_huge_index_is_dropped_or_clipped_in_every_layout(layout, rows):
+def test_a_huge_index_is_dropped_or_clipped_in_every_layout(rows):
     def function(x, index):
         at, options = x.at[index], {"wrap_negative_indices": False}
         changed = at.add(1, **options), at.set(7, mode="clip", **options), at.apply(jnp.negative)
@@ -126,9 +131,11 @@ def test_a_huge_index_is_dropped_or_clipped_in_every_layout(layout, rows):
 
     indices = np.array(random_programs.INDICES[-16:], np.int32)
     arrays = [np.arange(16 * rows, dtype=np.float32).reshape(16, rows), indices]
-    found = by_lanes(Lanes(16, *LAYOUTS[layout]), function, arrays, [True, True])
-    jax.tree.map(np.testing.assert_array_equal, found, by_vmap(function, arrays, [True, True]))
-    np.testing.assert_array_equal((found[0][0] - arrays[0]).sum(1), (indices >= 0) & (indices < rows))
+    expected = by_vmap(function, arrays, [True, True])
+    for layout in LAYOUTS.values():
+        found = by_lanes(Lanes(16, *layout), function, arrays, [True, True])
+        jax.tree.map(np.testing.assert_array_equal, found, expected)
+        np.testing.assert_array_equal((found[0][0] - arrays[0]).sum(1), (indices >= 0) & (indices < rows))
 
 
 def test_argmin_finds_a_nan_as_jax_does():
