@@ -4,7 +4,7 @@ The rest of sleepjax writes code for one run. `Lanes.map` does the job of `jax.v
 the jaxpr through these passes, in order. Each is a subclass of `Rewriter`, the interpreter in `interpreter.py`.
 
 1. `Simplify` (simplify.py, random_keys.py) replaces `jax.random` and indexing into short arrays with elementwise
-   operations, which fuse with their uses. That makes a learner that calls `jax.random` up to 5 times as fast.
+   operations, which fuse with their uses. A learner that leans on either is up to 4 times as fast for it.
 2. `Unroll` (unroll.py), on a GPU only, holds each entry of a small array as a vector of runs, so that several rounds
    fuse into one kernel.
 3. `Batch` (lanes.py, batch_rules.py) adds the axis of runs, last where that fills a CPU's vector unit. It writes

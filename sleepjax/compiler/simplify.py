@@ -125,7 +125,7 @@ def _is_one_row(shape: Sequence[int], axes: Sequence[int], window: Sequence[int]
 
 
 def _stored(row: Array) -> Array:
-    """XLA would compute a new row again for each row of the array that it is compared with."""
+    """XLA would compute a new row again for each row of the array that it might replace."""
     return materialize(row) if math.prod(row.shape) > 1 else row
 
 

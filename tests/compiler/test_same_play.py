@@ -4,7 +4,7 @@ Both programs are those that `simulate` compiles, with its compiler options. Bot
 same state, so rounding cannot build up. In every run, whole numbers must then be equal and floats close, unless the
 plain program itself gives the other result when its state is rounded another way.
 
-SLEEPJAX_ALL_PAIRINGS=1 tests every learner on every kind of problem in every layout, which takes most of an hour.
+SLEEPJAX_ALL_PAIRINGS=1 tests every learner on every kind of problem in every layout, which is too slow for CI.
 """
 
 import dataclasses
@@ -34,7 +34,7 @@ LAYOUTS = {
 }
 UNROLL = 3  # a kernel of two rounds, and one of one
 ROUNDS = UNROLL + 1  # between comparisons: a turn of the unrolled loop, and a round of the other
-SLOWLY_UNROLLED = [sj.UCB, sj.AUERN, sj.UCBSLG, sj.Exp3G, sj.Thompson, sj.UCBABS]  # That layout is slow to compile.
+SLOWLY_UNROLLED = [sj.UCBSLG, sj.Exp3G, sj.Thompson, sj.UCBABS]  # That layout is slow to compile.
 FACTORS = np.array([1, 0.9, 0.8])  # of a swept number
 
 
