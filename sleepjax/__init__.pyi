@@ -11,6 +11,7 @@ from .engine.rollout import rollout as rollout
 from .engine.saving.storage import load as load
 from .engine.saving.storage import save as save
 from .engine.simulate import simulate as simulate
+from .engine.steps import steps as steps
 from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .experiments.experiment import load_experiment as load_experiment
@@ -86,6 +87,7 @@ from .protocol.learner import Needs as Needs
 from .protocol.learner import Obs as Obs
 from .protocol.learner import Problem as Problem
 from .protocol.problem import Metric as Metric
+from .protocol.problem import Outcome as Outcome
 from .protocol.problem import Round as Round
 from .protocol.pytrees import pytree as pytree
 from .protocol.pytrees import static as static

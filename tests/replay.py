@@ -27,10 +27,10 @@ def watch(learner, env, horizon, *, rounds=None, key=0, draw=0, seed=0):
         run = Run(learner, instance, streams_of(sj.run_key(key, draw, seed)), horizon, ())
 
         def one(carry, t):
-            obs = run.observe(carry, t)[1]
+            obs = run.observe(carry.past, t)[1]
             after = run.play(t, carry)
             shown = sj.Obs(**(vars(obs) | {"key": jax.random.key_data(obs.key)}))
-            return after, (t, shown, after.action, run.state(after), run.observe(after, t + 1)[1].last)
+            return after, (t, shown, after.past.action, run.state(after), run.observe(after.past, t + 1)[1].last)
 
         return jax.lax.scan(one, run.first, jnp.arange(1, (rounds or horizon) + 1))[1]
 

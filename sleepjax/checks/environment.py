@@ -12,7 +12,7 @@ from sleepjax.checks.purity import impurities
 from sleepjax.checks.report import RUNS, Report, default_horizon, jit_unoptimised
 from sleepjax.compiler.tracing import current_code
 from sleepjax.engine.arguments import check_horizon
-from sleepjax.engine.ledger import NO_FAULT, fault_error
+from sleepjax.engine.ledger import NO_FAULT, cause_of, fault_error
 from sleepjax.engine.run import Carry, Run
 from sleepjax.errors import InputError
 from sleepjax.problems.bandit.environment import Environment
@@ -21,12 +21,12 @@ from sleepjax.problems.base import Drawable
 from sleepjax.problems.edges import GraphProcess
 from sleepjax.problems.game.censoring import censored_edge
 from sleepjax.problems.game.game import Game
-from sleepjax.problems.game.referee import takes_key
+from sleepjax.problems.game.referee import has_own_outcome, takes_key
 from sleepjax.protocol.arrays import arms
 from sleepjax.protocol.axes import find_axes
 from sleepjax.protocol.keys import key_words, streams_of
 from sleepjax.protocol.learner import Needs, Obs, Problem, is_built_in
-from sleepjax.protocol.problem import Instance
+from sleepjax.protocol.problem import Cause, Instance
 from sleepjax.protocol.pytrees import PyTree, pytree
 from sleepjax.protocol.validation import describe_error
 
@@ -36,12 +36,16 @@ _FEWEST_ROUNDS = 200  # in which an arm must be awake, for its mean to be judged
 
 @pytree
 class _RandomPlay:
+    """Plays an awake arm at random. Of a game's own actions it knows only the idle one."""
+
     label, needs = "Random play", Needs(delay=True, censored=True)
 
-    def init(self, problem: Problem) -> None:
-        return None
+    def init(self, problem: Problem) -> PyTree:
+        return problem.idle
 
-    def step(self, state: None, obs: Obs) -> tuple[None, Array]:
+    def step(self, idle: PyTree, obs: Obs) -> tuple[PyTree, PyTree]:
+        if idle is not None:
+            return idle, idle
         return None, jnp.where(obs.awake, jax.random.uniform(obs.key, obs.awake.shape), -1).argmax()
 
 
@@ -50,7 +54,8 @@ def check_environment(env: Drawable | Losses, *, horizon: int | None = None, rai
 
     Its methods must be pure and work under `jit` and `vmap`. Its state must keep its shapes and types, its rounds must
     be finite and fit together, `bounded` and `binary` must hold, and losses must average to the means that it states.
-    A game whose graph follows from its losses must declare that it is `censored`.
+    A game whose graph follows from its losses must declare that it is `censored`. A game with actions of its own is
+    played with its idle one, so try it with `check_learner` too.
 
     Args:
         horizon: by default 300 rounds, or as many as it can supply.
@@ -95,7 +100,7 @@ def _problems(env: Drawable | Losses, horizon: int | None) -> list[str]:
         return [*problems, f"It fails {stage}: {describe_error(error, *parts)}"]
     if faults.min() != NO_FAULT:
         return [*problems, str(fault_error(faults.min(), _RandomPlay.label))]
-    return problems + _missed_means(counts.sum((0, 1)), misses.reshape(-1, misses.shape[-1]).astype(float))
+    return problems + _missed_means(counts.sum((0, 1)), np.concatenate(misses).astype(float))
 
 
 def _call_each_method(call: Callable[..., PyTree], part: Game | Losses | GraphProcess, key: Array, t: Array) -> object:
@@ -105,7 +110,10 @@ def _call_each_method(call: Callable[..., PyTree], part: Game | Losses | GraphPr
     if isinstance(part, Game):
         drawn = call("round", state=state, key=key, t=t)
         more = {"key": key} if takes_key(part) else {}
-        return drawn, call("react", state=state, round=drawn, action=jnp.int32(0), **more)
+        action = call("idle") if has_own_outcome(part) else None
+        action = jax.tree.map(jnp.asarray, jnp.int32(0) if action is None else action)
+        outcome = call("outcome", round=drawn, action=action) if has_own_outcome(part) else None
+        return drawn, outcome, call("react", state=state, round=drawn, action=action, **more)
     state = call("advance", state=state, key=key, t=t)
     means = jnp.asarray(call("expected", state=state, t=t, region=jnp.int32(0)))
     return call("sample", means=means, key=key, arms=arms(len(means)))
@@ -116,16 +124,20 @@ def _play(instance: Instance, key: Array, horizon: int) -> tuple[Array, Array, A
     run = Run(_RandomPlay(), instance, streams_of(key), horizon, ())
 
     def one_round(carry: Carry, t: Array) -> tuple[Carry, PyTree]:
-        drawn = run.referee.round(run.observe(carry, t)[0])
-        misses = 0 if drawn.means is None else drawn.losses - drawn.means
-        return run.play(t, carry), (drawn.awake, jnp.where(drawn.awake, misses, 0.0))
+        drawn = run.referee.round(run.observe(carry.past, t)[0])
+        misses = 0 if drawn.means is None or drawn.losses is None else drawn.losses - drawn.means
+        ledger = carry.ledger
+        carry = run.play(t, carry)
+        # Only a learner can know which actions a game allows.
+        fault = jnp.where(cause_of(carry.ledger.fault) == Cause.INVALID, jnp.uint32(NO_FAULT), carry.ledger.fault)
+        return carry._replace(ledger=ledger), (fault, drawn.awake, jnp.where(drawn.awake, misses, 0.0))
 
-    carry, (awake, misses) = lax.scan(one_round, run.first, jnp.arange(1, horizon + 1, dtype=jnp.int32))
-    return carry.ledger.fault, awake, misses
+    _, (faults, awake, misses) = lax.scan(one_round, run.first, jnp.arange(1, horizon + 1, dtype=jnp.int32))
+    return faults.min(), awake, misses
 
 
 def _undeclared_censoring(game: Game) -> list[str]:
-    if game.censored or (edge := censored_edge(game)) is None:
+    if game.censored or has_own_outcome(game) or (edge := censored_edge(game)) is None:
         return []
     return [
         f"Its graph follows from its losses: whether arm {edge[0]} reveals arm {edge[1]} depends on that arm's loss, "
@@ -136,7 +148,7 @@ def _undeclared_censoring(game: Game) -> list[str]:
 def _missed_means(counts: np.ndarray, misses: np.ndarray) -> list[str]:
     """A sentence on the first arm whose losses do not average to its stated means, if there is one."""
     # A rare loss may not have come up at all, so a few times the largest miss is allowed too.
-    allowed = _STANDARD_ERRORS * np.sqrt((misses**2).sum(0)) + _STANDARD_ERRORS * max(1, np.abs(misses).max())
+    allowed = _STANDARD_ERRORS * np.sqrt((misses**2).sum(0)) + _STANDARD_ERRORS * max(1, np.abs(misses).max(initial=0))
     for arm in np.flatnonzero((np.abs(misses.sum(0)) > allowed) & (counts >= _FEWEST_ROUNDS))[:1]:
         miss = misses[:, arm].sum() / counts[arm]
         side = "above" if miss > 0 else "below"

@@ -14,6 +14,7 @@ from sleepjax.checks.report import RUNS, Report, default_horizon, jit_unoptimise
 from sleepjax.compiler.tracing import current_code
 from sleepjax.engine.arguments import as_arrays, check_horizon, check_learner_form
 from sleepjax.engine.ledger import NO_FAULT, fault_error, is_spoiled
+from sleepjax.engine.match import start
 from sleepjax.engine.run import Carry, Run
 from sleepjax.errors import InputError
 from sleepjax.experts.hyperplanes import Hyperplanes
@@ -28,7 +29,7 @@ from sleepjax.problems.base import Drawable
 from sleepjax.problems.contextual import Linear
 from sleepjax.protocol.axes import find_axes
 from sleepjax.protocol.keys import streams_of
-from sleepjax.protocol.learner import AnyLearner, Needs, Obs, Problem, label_of, needs_of
+from sleepjax.protocol.learner import AnyLearner, Obs, Problem, label_of, needs_of
 from sleepjax.protocol.problem import Instance
 from sleepjax.protocol.pytrees import PyTree
 from sleepjax.protocol.validation import describe_error
@@ -40,8 +41,9 @@ def check_learner(
     """Try a learner on a few short runs, and say in words what is wrong with it.
 
     It must be a registered pytree whose `init` and `step` are pure and work under `jit` and `vmap`. Its state must keep
-    its shapes and types, gain no NaN and be left with no new infinity. Its action must be an awake arm, and must not
-    rest on a NaN. Whether it learns is not checked, nor are rounds past `horizon`.
+    its shapes and types, gain no NaN and be left with no new infinity. Its action must be an awake arm, or valid in a
+    game with actions of its own, and must not rest on a NaN. Whether it learns is not checked, nor are rounds past
+    `horizon`.
 
     Args:
         env: by default, those of a bandit, sleeping arms on a graph, abstention and contexts that meet its needs.
@@ -75,7 +77,7 @@ def _report(learner: AnyLearner, env: Drawable | None, rounds: int | None) -> Re
     for name, one in envs.items():
         instance = one.draw(analyse=needs.analysis)
         horizon = rounds or default_horizon(instance)
-        if reason := _refusal(learner, instance, needs, horizon):
+        if reason := _refusal(learner, instance, horizon):
             if env is not None:
                 raise InputError(f"{label} cannot run on this environment: {reason}")
             refused.append(f"{name}: {reason}")
@@ -105,12 +107,10 @@ def _default_environments(bounded: bool, features_needed: bool) -> dict[str, Dra
 
 
 @current_code()
-def _refusal(learner: AnyLearner, instance: Instance, needs: Needs, horizon: int) -> str | None:
+def _refusal(learner: AnyLearner, instance: Instance, horizon: int) -> str | None:
     """Why the environment or the learner declines the pairing, if either does."""
     try:
-        jax.eval_shape(
-            lambda learner, instance: learner.init(instance.referee(needs, horizon).problem), learner, instance
-        )
+        jax.eval_shape(lambda learner, instance: start(learner, instance, horizon)[1], learner, instance)
     except InputError as error:
         return str(error)
     except Exception:  # a fault of the learner's, which `_problems` meets again and describes
@@ -123,10 +123,14 @@ def _problems(learner: AnyLearner, instance: Instance, horizon: int) -> list[str
     def first_round(learner: AnyLearner, instance: Instance) -> tuple[Problem, Obs]:
         run = Run(learner, instance, streams_of(0), horizon, ["action"])
         run.offered(run.first)
-        return run.referee.problem, run.observe(run.first, jnp.int32(1))[1]
+        if run.can_recommend:
+            run.recommendation(run.first_state)
+        return run.referee.problem, run.observe(run.first.past, jnp.int32(1))[1]
 
     def use(call: Callable[..., object], learner: AnyLearner, problem: Problem, obs: Obs) -> object:
-        return call("step", state=call("init", problem=problem), obs=obs)
+        state = call("init", problem=problem)
+        answers = [call(name, state=state) for name in ("done", "recommend") if callable(getattr(learner, name, None))]
+        return answers, call("step", state=state, obs=obs)
 
     problems: list[str] = []
     transform = "jit"
@@ -145,16 +149,21 @@ def _problems(learner: AnyLearner, instance: Instance, horizon: int) -> list[str
     for name, rounds in non_finite.items():
         if rounds.any():
             problems.append(f"Its {name} is not finite (NaN, or a lasting infinity) in round {_earliest(rounds)}.")
-    if (actions != repeated_actions).any():
+    if _differ(actions, repeated_actions).any():
         problems.append("It is impure: the same keys give different actions. Draw from obs.key, with no callback.")
-    elif (actions != forced_actions).any():
+    elif _differ(actions, forced_actions).any():
         problems.append(
-            f"Its action rests on a NaN in round {_earliest(actions != forced_actions)}. Look for 0 / 0, or for "
+            f"Its action rests on a NaN in round {_earliest(_differ(actions, forced_actions))}. Look for 0 / 0, or for "
             "weights that have all vanished or overflowed; sj.rules has exponential weights that do neither."
         )
     if fault.min() != NO_FAULT and not any(rounds.any() for rounds in non_finite.values()):
         problems.append(str(fault_error(fault.min(), "It")))
     return problems
+
+
+def _differ(actions: Array, others: Array) -> np.ndarray:
+    """(run, round): where two sets of actions, each a vector of numbers, are not the same."""
+    return ~np.isclose(actions, others, rtol=0, atol=0, equal_nan=True).all(-1)
 
 
 def _earliest(flags: np.ndarray) -> int:
@@ -176,7 +185,8 @@ def _play(
 
     def one_round(carry: Carry, t: Array) -> tuple[Carry, PyTree]:
         carry = with_nans_forced(nan_compares_as, run.play, t, carry)
-        return carry, (carry.action, non_finite(carry, ended=False), non_finite(carry, ended=True))
+        action = jnp.concatenate([leaf.ravel().astype(jnp.float32) for leaf in jax.tree.leaves(carry.past.action)])
+        return carry, (action, non_finite(carry, ended=False), non_finite(carry, ended=True))
 
     carry, (actions, nans, nans_or_infs) = lax.scan(one_round, run.first, jnp.arange(1, horizon + 1, dtype=jnp.int32))
     # An infinity counts only if it lasts to the end.

@@ -1,8 +1,9 @@
-"""Checks of the arguments of `rollout` and `simulate`."""
+"""Checks of the arguments of `simulate`, `rollout` and `steps`."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence, Set, Sized
 from itertools import islice
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +12,11 @@ from jax.tree_util import KeyPath
 from jax.typing import ArrayLike
 
 from sleepjax.compiler.primitives import Tree
-from sleepjax.engine.ledger import ALWAYS_RECORDED, RECORDABLE
+from sleepjax.engine.ledger import ALWAYS_RECORDED, JUDGING, RECORDABLE
 from sleepjax.errors import InputError, check_count, check_numbers, unknown_name
+from sleepjax.protocol.axes import find_axes
 from sleepjax.protocol.learner import Needs, label_of, needs_of
-from sleepjax.protocol.problem import Metric
+from sleepjax.protocol.problem import Instance, Metric
 from sleepjax.protocol.validation import holds_numbers
 
 MAX_HORIZON = 10**9  # a fault's round and cause share 32 bits
@@ -103,8 +105,24 @@ def check_recorded(record: Iterable[str | Metric], diagnostics: Iterable[str]) -
     """Refuse a name that is neither built in nor among the learners' `diagnostics`."""
     known = list(dict.fromkeys([*RECORDABLE, *diagnostics]))
     for name in record:
-        if isinstance(name, str) and name not in known and name not in ALWAYS_RECORDED:
-            raise unknown_name("variable to record", name, known)
+        if not isinstance(name, str) or name in known or name in ALWAYS_RECORDED:
+            continue
+        if name == "stopping_time":
+            raise InputError("'stopping_time' needs a learner with the method done(state), such as sj.BestArm.")
+        if name in JUDGING:
+            raise InputError(f"{name!r} needs a learner with the method recommend(state), such as sj.UCB.")
+        raise unknown_name("variable to record", name, known)
+
+
+def check_one_run(caller: str, learner: object, instance: Any) -> Instance:
+    """The instance for one run of `learner`, for which a `Game` may stand as it is."""
+    check_learner_form(learner)
+    if axis := next(find_axes(learner), None):
+        raise InputError(f"{label_of(learner)} is swept over {axis.name!r}: use simulate, or give it one value.")
+    instance = instance.as_instance() if hasattr(instance, "as_instance") else instance
+    if not hasattr(instance, "referee"):
+        raise InputError(f"{caller} takes an instance, not an environment: pass env.draw(key, index).")
+    return instance
 
 
 def check_learner_form(learner: object) -> None:

@@ -9,9 +9,9 @@ import jax
 from sleepjax.engine.sweeps.grid import Learners
 from sleepjax.engine.sweeps.program import Compiler, Program
 from sleepjax.engine.sweeps.result import fits_in_memory, result_bytes, variables_of
-from sleepjax.engine.sweeps.runner import Display, Progress, chunks_of
+from sleepjax.engine.sweeps.runner import Display, chunks_of
 from sleepjax.engine.sweeps.sweep import Sweep
-from sleepjax.engine.sweeps.tiles import Group, Tile, groups_of
+from sleepjax.engine.sweeps.tiles import Group, Progress, Tile, groups_of
 from sleepjax.engine.traced import size_in_bytes
 from sleepjax.errors import readable_bytes
 from sleepjax.machine import device_name, devices

@@ -16,7 +16,8 @@ from sleepjax.protocol.pytrees import PyTree
 from sleepjax.protocol.sums import Sum
 
 RECORDABLE = ("action", "pulls", "observations", "expert_regret", "true_means", "optimal_plays")
-ALWAYS_RECORDED = ("loss", "regret", "abstained")
+ALWAYS_RECORDED = ("loss", "regret", "abstained")  # where the problem has them
+JUDGING = ("correct", "simple_regret")  # of a learner's recommendation
 
 # A fault is 16 x round + cause, so the least is the first. Rounds past `_LAST_ROUND` count as that one.
 NO_FAULT = 2**32 - 1
@@ -31,6 +32,7 @@ _MESSAGES = {
     Cause.OVERFLOW: "met more awake sets than its region table holds (raise max_regions=) in",
     Cause.NOT_FINITE: "had a non-finite number (a NaN, or an infinity at the end) in its state or its totals by",
     Cause.OUT_OF_RANGE: "played an arm that is out of range in",
+    Cause.INVALID: "played an action that is not valid in this game, or is NaN, in",
     Cause.ASLEEP: "played a sleeping arm in",
     Cause.NO_FAIR_SAMPLE: "cannot be shown a fair sample, and does not declare sj.Needs(censored=True): the game's "
     "graph follows from its losses, and the played arm was not sure to see its own loss in",
@@ -52,6 +54,10 @@ def fault_code(t: int, cause: Cause) -> np.uint32:
 def fault_round(fault: Array) -> Array:
     """The round of a fault, or one beyond every horizon if there is none."""
     return jnp.where(fault == jnp.uint32(NO_FAULT), 2**31 - 1, (fault // _CAUSES).astype(jnp.int32))
+
+
+def cause_of(fault: Array) -> Array:
+    return fault % _CAUSES
 
 
 def fault_error(fault: int, label: str, run: str = "") -> RunError:
@@ -81,7 +87,7 @@ class Ledger(NamedTuple):
     """A run's totals. Those that nobody asked for are `None`, and cost nothing.
 
     Attributes:
-        regret: (); or (regions, candidates) if the comparator is chosen in hindsight.
+        regret: None if the game has none; (); or (regions, candidates) if the comparator is chosen in hindsight.
         fault: the code of the first violation, or `NO_FAULT`.
         pulls: (K,).
         expert_regret: (rivals,).
@@ -90,7 +96,7 @@ class Ledger(NamedTuple):
     """
 
     loss: Sum
-    regret: Sum
+    regret: Sum | None
     fault: Array
     pulls: Array | None
     expert_regret: Sum | None
@@ -98,24 +104,27 @@ class Ledger(NamedTuple):
     metrics: dict[str, Sum]
 
     @staticmethod
-    def open(referee: Referee, record: Collection[str], metrics: dict[str, Array]) -> "Ledger":
-        """An empty ledger, for `metrics` with these shapes and types."""
+    def open(referee: Referee, record: Collection[str], metrics: dict[str, Array], means: Array | None) -> "Ledger":
+        """An empty ledger, for `metrics` and `means` with these shapes and types."""
         problem, shape = referee.problem, referee.regret_shape
         return Ledger(
             loss=Sum.zeros(whole=problem.binary),
-            regret=Sum.zeros(shape, whole=problem.binary and shape != ()),
+            regret=None if shape is None else Sum.zeros(shape, whole=problem.binary and shape != ()),
             fault=jnp.uint32(NO_FAULT),
             pulls=jnp.zeros(problem.num_arms, jnp.int32) if "pulls" in record else None,
             expert_regret=Sum.zeros(referee.num_rivals) if "expert_regret" in record else None,
-            true_means=jnp.zeros(problem.num_arms, jnp.float32) if "true_means" in record else None,
+            true_means=None if means is None else jnp.zeros(problem.num_arms, jnp.float32),
             metrics={name: Sum.zeros(one.shape, whole=one.dtype == bool) for name, one in metrics.items()},
         )
 
     def add(self, t: Array, charge: Charge, metrics: dict[str, Array], means: Array | None) -> "Ledger":
-        in_hindsight = self.regret.total.ndim > 0
+        loss, regret = self.loss.add(charge.loss), self.regret
+        if regret is not None:
+            in_hindsight = regret.total.ndim > 0
+            regret = regret.add_at(charge.region, charge.regret) if in_hindsight else regret.add(charge.regret)
         return Ledger(
-            loss=self.loss.add(charge.loss),
-            regret=self.regret.add_at(charge.region, charge.regret) if in_hindsight else self.regret.add(charge.regret),
+            loss=loss,
+            regret=regret,
             fault=jnp.minimum(self.fault, fault_at(t, charge.faults)),
             pulls=None if self.pulls is None else add_at(self.pulls, charge.action, 1),
             expert_regret=self.expert_regret and self.expert_regret.add(charge.expert_regret),
@@ -124,10 +133,10 @@ class Ledger(NamedTuple):
         )
 
     def read(self) -> dict[str, Array]:
-        regret = self.regret.value
+        regret = None if self.regret is None else self.regret.value
         readings = {
             "loss": self.loss.value,
-            "regret": regret.max(1).sum() if regret.ndim else regret,
+            "regret": regret.max(1).sum() if regret is not None and regret.ndim else regret,
             "pulls": self.pulls,
             "expert_regret": self.expert_regret and self.expert_regret.value.max(),
             "true_means": self.true_means,

@@ -33,10 +33,13 @@ class BoundRun(NamedTuple):
     readings: dict[str, jax.ShapeDtypeStruct]
 
 
-def advance(run: BoundRun, carry: Carry, stops: Array, count: ArrayLike, unroll: int) -> tuple[Carry, Readings]:
+def advance(
+    run: BoundRun, carry: Carry, stops: Array, count: ArrayLike, unroll: int, done_index: int | None = None
+) -> tuple[Carry, Readings]:
     """Play through `count` stops, so that one program serves for any. Later slots of the readings mean nothing.
 
     From each stop, the rounds go in turns of `unroll` for as long as a whole turn fits, and then one by one.
+    With a `done_index`, no round is played once that flag of the carry is set.
     """
 
     def one_round(now: tuple[Array, Carry]) -> tuple[Array, Carry]:
@@ -53,7 +56,11 @@ def advance(run: BoundRun, carry: Carry, stops: Array, count: ArrayLike, unroll:
         if unroll > 1:
             after_turns = stop + 1 - lax.rem(stop + 1 - t, np.int32(unroll))
             t, carry = after_turns, lax.while_loop(lambda now: now[0] < after_turns, turn, (t, carry))[1]
-        _, carry = lax.while_loop(lambda now: now[0] <= stop, one_round, (t, carry))
+
+        def goes_on(now: tuple[Array, Carry]) -> Array:
+            return now[0] <= stop if done_index is None else (now[0] <= stop) & ~now[1][done_index]
+
+        _, carry = lax.while_loop(goes_on, one_round, (t, carry))
         return slot + 1, carry, _with_reading(readings, slot, run.read(carry))
 
     return lax.while_loop(

@@ -10,7 +10,9 @@ from typing import Any
 import jax
 
 _PACKAGES = "compiler", "protocol", "learners", "problems", "experts", "graphs"
-_TRACED = tuple(f"sleepjax.{part}" for part in (*_PACKAGES, "engine.run", "engine.ledger", "engine.traced"))
+_TRACED = tuple(
+    f"sleepjax.{part}" for part in (*_PACKAGES, "engine.match", "engine.run", "engine.ledger", "engine.traced")
+)
 _LIBRARIES = {"sleepjax", "jax", "numpy", "scipy", "optax", "lazy_loader", *sys.stdlib_module_names}
 _WRAPPED = {property: "fget", staticmethod: "__func__", classmethod: "__func__"}
 

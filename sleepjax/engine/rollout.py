@@ -21,7 +21,7 @@ from sleepjax.engine.arguments import (
     Record,
     as_arrays,
     check_horizon,
-    check_learner_form,
+    check_one_run,
     check_record,
     check_recorded,
     checkpoint_times,
@@ -33,9 +33,8 @@ from sleepjax.engine.sweeps.sweep import Budget
 from sleepjax.engine.traced import Computation, Shapes, TracedRun, trace_run
 from sleepjax.errors import InputError
 from sleepjax.machine import devices
-from sleepjax.protocol.axes import find_axes
 from sleepjax.protocol.keys import STREAM_WORDS, Key, key_words, streams_of
-from sleepjax.protocol.learner import AnyLearner, label_of
+from sleepjax.protocol.learner import AnyLearner
 from sleepjax.protocol.problem import Cause, Instance
 from sleepjax.protocol.pytrees import PyTree, pytree, static
 
@@ -100,13 +99,7 @@ def rollout(
     >>> jax.jit(jax.vmap(run))(jax.random.split(jax.random.key(0), 32)).regret.shape
     (32, 10)
     """
-    check_learner_form(learner)
-    if axis := next(find_axes(learner), None):
-        raise InputError(f"{label_of(learner)} is swept over {axis.name!r}: use simulate, or give it one value.")
-    instance = instance.as_instance() if hasattr(instance, "as_instance") else instance  # a `Game`
-    if not hasattr(instance, "referee"):
-        raise InputError("rollout takes an instance, not an environment: pass env.draw(key, index).")
-    horizon = check_horizon(horizon)
+    instance, horizon = check_one_run("rollout", learner, instance), check_horizon(horizon)
     times, record = checkpoint_times(checkpoints, [horizon]), check_record(record)
     learner_shapes, learner_leaves = Shapes.split(as_arrays(learner))
     instance_shapes, instance_leaves = Shapes.split(instance)
@@ -161,8 +154,8 @@ def _plan(run: TracedRun, platform: str, times: np.ndarray) -> _Plan:
     first_stream = len(run.learner.leaves) + len(run.instance.leaves)
     streams = tuple(run.computation.used[first_stream : first_stream + STREAM_WORDS])
     lanes = choose_lanes(Workload(run.cost, run.num_arms, max_width=1), platform)
-    unroll = choose_unroll(run.cost, lanes, 1, times)
-    rounds = int(times[-1]) if platform == "gpu" and unroll == 1 else None
+    unroll = 1 if run.can_stop else choose_unroll(run.cost, lanes, 1, times)
+    rounds = int(times[-1]) if platform == "gpu" and unroll == 1 and not run.can_stop else None
     return _Plan(run.computation, streams, run.num_arms, platform, unroll, rounds)
 
 
@@ -191,12 +184,12 @@ def _one_run(plan: _Plan, key: Array, inputs: list[Array | None], stops: Array) 
     if plan.rounds:
         carry, readings = advance_by(run, run.first, stops, plan.rounds)
     else:
-        carry, readings = advance(run, run.first, stops, len(times), plan.unroll)
+        carry, readings = advance(run, run.first, stops, len(times), plan.unroll, code.done_index)
     first = [run.first[index] for index in code.finite_indices]
     last = [carry[index] for index in code.finite_indices]
     spoiled = is_spoiled(first, last, ended=True)
     fault = jnp.minimum(carry[code.fault_index], fault_at(times[-1], {Cause.NOT_FINITE: spoiled}))
-    for name in ("loss", "regret"):
+    for name in [name for name in ("loss", "regret") if name in readings]:
         readings[name] = jnp.where(times < fault_round(fault), readings[name], jnp.nan)
     return times, readings, run.constant_state, carry[: code.state_count], fault
 

@@ -1,4 +1,4 @@
-"""One run and its round. `rollout` and `simulate` both go through it."""
+"""A match as a loop: the carry that one round hands to the next, when it stops, and what is read from it."""
 
 import copy
 from collections.abc import Sequence
@@ -12,28 +12,33 @@ from jax.typing import ArrayLike
 
 from sleepjax.compiler.primitives import materialize
 from sleepjax.compiler.tracing import inputs_read
-from sleepjax.engine.ledger import ALWAYS_RECORDED, RECORDABLE, Ledger, is_spoiled
+from sleepjax.engine.ledger import JUDGING, RECORDABLE, Ledger, is_spoiled
+from sleepjax.engine.match import Match, Past, Queue, Turn, step_of
 from sleepjax.errors import InputError
-from sleepjax.protocol.arrays import put, take
-from sleepjax.protocol.keys import round_keys
-from sleepjax.protocol.learner import AnyLearner, Feedback, Obs, is_built_in, label_of, needs_of
-from sleepjax.protocol.problem import Cause, Charge, Instance, Metric, Play, RoundKeys
+from sleepjax.protocol.arrays import take
+from sleepjax.protocol.keys import is_key
+from sleepjax.protocol.learner import AnyLearner, is_built_in
+from sleepjax.protocol.problem import Cause, Charge, Instance, Metric, Play
 from sleepjax.protocol.pytrees import PyTree, TreeDef, flatten
 from sleepjax.protocol.validation import checked, with_stable_types
 
 _CHECKED_EACH_ROUND = 4096  # a user's arrays of up to this size are searched for NaN in every round; others at the end
-Queue = list[Array | None]  # delayed feedback: for each leaf that the learner reads, a ring with a row for each round
+
+
+class Stopping(NamedTuple):
+    """Where a run stands, if its learner may stop or is asked for an arm."""
+
+    rounds: Array  # that have been played
+    done: Array
 
 
 class Carry(NamedTuple):
     """All that one round hands to the next."""
 
     state: list[Array]  # the leaves of the learner's state that change
-    memory: PyTree  # the referee's
-    action: Array
-    loss: Array
-    queue: Queue | None
-    ledger: Any
+    past: Past
+    ledger: Ledger
+    stopping: Stopping | None
 
 
 class RoundResult(NamedTuple):
@@ -41,8 +46,7 @@ class RoundResult(NamedTuple):
 
     state: PyTree
     charge: Charge
-    memory: PyTree
-    queue: Queue | None
+    past: Past
     terms: dict[str, Array]  # what it adds to each count and metric
     means: Array | None
 
@@ -68,16 +72,16 @@ class StateLayout(NamedTuple):
         return [next(from_changing if changes else from_constant) for changes in self.changes]
 
 
-class Run:
-    """A learner on an instance, with one run's random streams. It is built while tracing, and holds traced values.
+class Run(Match):
+    """A match that can be looped over. It is built while tracing, and holds traced values.
 
     Args:
-        streams: from `streams_of`.
         record: names, and `Metric`s.
 
     Attributes:
         constant_state: the leaves of the learner's state that no step changes.
         first: the carry before round 1.
+        can_stop, can_recommend: whether the learner has `done`, and `recommend`.
     """
 
     layout: StateLayout
@@ -90,60 +94,66 @@ class Run:
         horizon: int,
         record: Sequence[str | Metric],
     ) -> None:
-        self.learner, self.label = learner, label_of(learner)
-        self.record, self.metrics = _names_and_metrics(record)
-        try:
-            self.referee = instance.referee(needs_of(learner), horizon)
-            state = learner.init(self.referee.problem)
-        except InputError as error:
-            raise InputError(f"{self.label} cannot run on this environment: {error}") from None
-        self.streams = streams
-        first = Carry([], self.referee.start(self._keys(0)), jnp.int32(-1), jnp.float32(0), None, None)
-        if delay := min(self.referee.problem.delay, horizon):
-            first = first._replace(queue=self._empty_queue(state, first, delay))
+        super().__init__(learner, instance, streams, horizon)
+        self.record = [one for one in record if isinstance(one, str)]
+        self.metrics = [one for one in record if isinstance(one, Metric)]
+        self.can_stop = callable(getattr(learner, "done", None))
+        self.can_recommend = callable(getattr(learner, "recommend", None))
+        self._is_judged = self.can_recommend and any(one in JUDGING for one in self.record)
+        self._check_record()
+        past = self.first_past()
+        if self.delay:
+            past = past._replace(queue=self._queue_of_what_is_read(past))
         self._round = jax.jit(self._play_round)  # so that a round is traced once, for its types and for its use
 
         def shapes_after_a_round(state: PyTree) -> RoundResult:
-            return self._round.eval_shape(jnp.int32(1), state, first)
+            return self._round.eval_shape(jnp.int32(1), state, past)
 
-        state = with_stable_types(f"{self.label}'s state", state, lambda state: shapes_after_a_round(state).state)
-        self.leaves = jax.tree.leaves(state)  # FORWARD
-        self.constant_state, changing = self.layout.split(state)
-        ledger = Ledger.open(self.referee, self.record, shapes_after_a_round(state).terms)
-        self.first = first._replace(state=changing, ledger=ledger)
+        self.first_state = with_stable_types(
+            f"{self.label}'s state", self.first_state, lambda state: shapes_after_a_round(state).state
+        )
+        self.constant_state, changing = self.layout.split(self.first_state)
+        shapes = shapes_after_a_round(self.first_state)
+        ledger = Ledger.open(self.referee, self.record, shapes.terms, shapes.means)
+        stopping = Stopping(jnp.int32(0), jnp.bool_(False)) if self.can_stop or self._is_judged else None
+        self.first = Carry(changing, past, ledger, stopping)
 
     def play(self, t: Array, carry: Carry) -> Carry:
         """Round `t`."""
-        result = self._round(t, self.state(carry), carry._replace(state=[], ledger=None))
-        charge = result.charge
+        result = self._round(t, self.state(carry), carry.past)
         _, state = self.layout.split(result.state)
         if not is_built_in(self.learner):
             small = [leaf.size <= _CHECKED_EACH_ROUND for leaf in state]
             first, now = list(compress(self.first.state, small)), list(compress(state, small))
-            charge.faults[Cause.NOT_FINITE] = is_spoiled(first, now, ended=False)
-        ledger = carry.ledger.add(t, charge, result.terms, result.means)
-        return Carry(state, result.memory, charge.action, charge.loss, result.queue, ledger)
+            result.charge.faults[Cause.NOT_FINITE] = is_spoiled(first, now, ended=False)
+        ledger = carry.ledger.add(t, result.charge, result.terms, result.means)
+        played = Carry(state, result.past, ledger, carry.stopping and Stopping(t, jnp.bool_(False)))
+        return self._unless_done(carry, played) if self.can_stop else played
 
-    def _play_round(self, t: Array, before: PyTree, carry: Carry) -> RoundResult:
-        current, obs, queue = self.observe(carry, t)
+    def _unless_done(self, before: Carry, played: Carry) -> Carry:
+        """A step first learns from the last round. If that leaves the learner done, its action is not played."""
+        assert before.stopping is not None
+        was_done = before.stopping.done
+        done = was_done | self._is_done(self.state(played))
+        stopped = Carry(
+            state=_select(was_done, before.state, played.state),
+            past=played.past._replace(action=self.first.past.action),
+            # A run that is done before round 1 is judged by that round's means.
+            ledger=before.ledger._replace(
+                true_means=_select(before.stopping.rounds == 0, played.ledger.true_means, before.ledger.true_means)
+            ),
+            stopping=Stopping(before.stopping.rounds, jnp.bool_(True)),
+        )
+        return _select(done, stopped, played)
+
+    def _play_round(self, t: Array, before: PyTree, past: Past) -> RoundResult:
         old_leaves, tree = flatten(before)
-        state, action = step_of(self.learner, before, obs)
-        changes = [new is not old for old, new in zip(old_leaves, jax.tree.leaves(state), strict=False)]
+        turn = self.play_turn(t, before, past)
+        changes = [new is not old for old, new in zip(old_leaves, jax.tree.leaves(turn.state), strict=False)]
         self.layout = StateLayout(tree, changes)
-        charge = self.referee.charge(current, materialize(action))
-        memory = self.referee.remember(current, charge)
-        means = self._means(current, "true_means") if "true_means" in self.record else None
-        terms = self._measure(t, current, charge, memory, carry.action)
-        return RoundResult(state, charge, memory, queue, terms, means)
-
-    def observe(self, carry: Carry, t: Array) -> tuple[PyTree, Obs, Queue | None]:
-        """Round `t` as the referee holds it, what the learner is shown of it, and the feedback that must still wait."""
-        queue = carry.queue
-        last = self.referee.feedback(carry.memory, self._keys(t - 1), carry.action, carry.loss)
-        if queue is not None:
-            queue, last = _exchange(queue, last, t)
-        current = self.referee.draw_round(carry.memory, self._keys(t))
-        return current, self.referee.show(current, last), queue
+        wanting = [name for name in self.record if name == "true_means" or (self._is_judged and name in JUDGING)]
+        means = self._means(turn, wanting[0]) if wanting else None
+        return RoundResult(turn.state, turn.charge, turn.past, self._measure(t, turn, past.action), means)
 
     def state(self, carry: Carry) -> PyTree:
         """The learner's whole state."""
@@ -158,22 +168,55 @@ class Run:
     def read(self, carry: Carry) -> dict[str, Array]:
         """What is recorded at a checkpoint."""
         readings = carry.ledger.read()
+        if "true_means" not in self.record:
+            readings.pop("true_means", None)
+        diagnostics = self._diagnostics(carry)
+        more = list(self._read_stopping(carry).items())
         if "action" in self.record:
-            readings["action"] = carry.action
-        for name, value in self._diagnostics(carry).items():
-            if name in self.record:
-                if name in readings:
-                    raise InputError(f"{self.label}'s diagnostic {name!r} has the name of another variable. Rename it.")
-                value = checked(f"{self.label}'s diagnostic {name!r}", value, "numbers", (...,))
-                readings[name] = value.astype(jnp.float32)
+            more += _by_path("action", carry.past.action)
+        if "state" in self.record and "state" not in diagnostics:
+            more += _by_path("state", self.state(carry))
+        for name in filter(self.record.__contains__, diagnostics):
+            value = checked(f"{self.label}'s diagnostic {name!r}", diagnostics[name], "numbers", (...,))
+            more.append((name, value.astype(jnp.float32)))
+        for name, value in more:
+            if readings.setdefault(name, value) is not value:
+                raise InputError(f"{self.label}'s diagnostic {name!r} has the name of another variable. Rename it.")
         return readings
+
+    def _read_stopping(self, carry: Carry) -> dict[str, Array]:
+        """The learner is first shown the last round's feedback, in a step whose action is not played."""
+        is_timed = self.can_stop and "stopping_time" in self.record
+        if carry.stopping is None or not (is_timed or self._is_judged):
+            return {}
+        rounds, done = carry.stopping
+        state = self.state(carry)
+        state = _select(done, state, self._round(rounds + 1, state, carry.past).state)
+        readings = {}
+        if is_timed:
+            readings["stopping_time"] = jnp.where(done | self._is_done(state), rounds.astype(jnp.float32), jnp.inf)
+        if self._is_judged and (means := carry.ledger.true_means) is not None:
+            arm = self.recommendation(state)
+            gap = jnp.where((arm >= 0) & (arm < len(means)), take(means, arm) - jnp.nanmin(means), jnp.nan)
+            readings |= {"simple_regret": gap, "correct": (gap == 0).astype(jnp.float32)}
+        return {name: value for name, value in readings.items() if name in self.record}
+
+    def recommendation(self, state: PyTree) -> Array:
+        learner: Any = self.learner
+        return checked(f"{self.label}'s recommendation", learner.recommend(state), "one integer", ())
+
+    def _is_done(self, state: PyTree) -> Array:
+        learner: Any = self.learner
+        return checked(f"{self.label}'s done", learner.done(state), "booleans", ())
 
     def offered(self, carry: Carry) -> list[str]:
         """The names that this run can record, besides those that all can."""
-        return [*self._diagnostics(carry), *(metric.name for metric in self.metrics)]
-
-    def _keys(self, t: ArrayLike) -> RoundKeys:
-        return round_keys(self.streams, jnp.asarray(t, jnp.int32))
+        names = [*self._diagnostics(carry), *(metric.name for metric in self.metrics), "state"]
+        if self.can_stop:
+            names.append("stopping_time")
+        if self.can_recommend:
+            names += JUDGING
+        return names
 
     def _diagnostics(self, carry: Carry) -> dict[str, ArrayLike]:
         """The learner's, unless no name is recorded."""
@@ -181,53 +224,57 @@ class Run:
             return {}
         return self.learner.diagnostics(self.state(carry))
 
-    def _measure(self, t: Array, current: PyTree, charge: Charge, memory: PyTree, previous: Array) -> dict[str, Array]:
+    def _check_record(self) -> None:
+        taken = [*RECORDABLE, "loss", "regret", *(["abstained"] if self.problem.experts else [])]
+        for metric in self.metrics:
+            if metric.name in taken:
+                raise InputError(f"The metric {metric.name!r} has the name of another variable. Rename it.")
+        undefined = ["observations", "expert_regret"] if self.problem.signal_only else []
+        undefined += ["pulls", "optimal_plays"] if self.problem.idle is not None else []
+        for name in filter(undefined.__contains__, self.record):
+            raise InputError(f"{name!r} has no meaning in a game with its own outcome. Define it as an sj.Metric.")
+
+    def _measure(self, t: Array, turn: Turn, previous: PyTree) -> dict[str, Array]:
         """What a round adds to each count and metric."""
+        charge = turn.charge
         terms = {} if charge.abstained is None else {"abstained": charge.abstained}
         if "observations" in self.record:
-            terms["observations"] = self.referee.feedback(memory, self._keys(t), charge.action, charge.loss).seen
+            terms["observations"] = self.feedback(turn.past, t).seen
         if "optimal_plays" in self.record:
-            means = self._means(current, "optimal_plays")
-            best = jnp.where(self.referee.round(current).awake, means, jnp.inf).min()
+            means = self._means(turn, "optimal_plays")
+            best = jnp.where(self.referee.round(turn.current).awake, means, jnp.inf).min()
             terms["optimal_plays"] = (charge.action >= 0) & (take(means, charge.action) <= best)
         for metric in self.metrics:
-            value = metric.function(Play(t, charge.action, previous, charge.loss, self.referee.round(current)))
+            value = metric.function(Play(t, charge.action, previous, charge.loss, self.referee.round(turn.current)))
             terms[metric.name] = checked(f"The metric {metric.name!r}", value, "numbers", (...,))
         return terms
 
-    def _means(self, current: PyTree, name: str) -> Array:
-        if (means := self.referee.round(current).means) is None:
+    def _means(self, turn: Turn, name: str) -> Array:
+        if (means := self.referee.round(turn.current).means) is None:
             raise InputError(f"{name!r} cannot be recorded, since this problem's rounds have no known means.")
         return materialize(means)
 
-    def _empty_queue(self, state: PyTree, first: Carry, delay: int) -> Queue:
-        """A queue that gives out blank feedback for `delay` rounds."""
-        current, obs, _ = self.observe(first, jnp.int32(1))
-        state = jax.tree.map(jnp.asarray, state)
-        read = inputs_read(lambda last: step_of(self.learner, state, self.referee.show(current, last)), obs.last)
-        leaves = zip(jax.tree.leaves(obs.last), jax.tree.leaves(read), strict=True)
-        return [jnp.broadcast_to(leaf, (delay + 1, *leaf.shape)) if is_read else None for leaf, is_read in leaves]
+    def _queue_of_what_is_read(self, past: Past) -> Queue:
+        current, obs, _ = self.observe(past, jnp.int32(1))
+        state = jax.tree.map(jnp.asarray, self.first_state)
+
+        def step(last: PyTree) -> PyTree:
+            return step_of(self.learner, state, self.referee.show(current, last), self.problem.idle)
+
+        return self.empty_queue(obs.last, inputs_read(step, obs.last))
 
 
-def _exchange(queue: Queue, new: Feedback, t: Array) -> tuple[Queue, Feedback]:
-    """The queue with `new` in it, and the feedback that is due. Reading before writing would make XLA copy a ring."""
-    leaves, tree = flatten(new)
-    queue = [None if ring is None else put(ring, t % len(ring), leaf) for ring, leaf in zip(queue, leaves, strict=True)]
-    due = (leaf if ring is None else take(ring, (t + 1) % len(ring)) for ring, leaf in zip(queue, leaves, strict=True))
-    return queue, tree.unflatten(due)
+def _select(flag: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
+    return jax.tree.map(lambda one, other: one if one is other else jnp.where(flag, one, other), if_true, if_false)
 
 
-def step_of(learner: AnyLearner, state: PyTree, obs: Obs) -> tuple[PyTree, Array]:
-    """The learner's step, if it returns a state and an action."""
-    returned = learner.step(state, obs)
-    if not isinstance(returned, tuple | list) or len(returned) != 2:
-        raise InputError(f"{label_of(learner)}'s step must return (state, action), not {returned!r:.60}.")
-    return returned[0], checked(f"{label_of(learner)}'s action", returned[1], "one integer", ()).astype(jnp.int32)
-
-
-def _names_and_metrics(record: Sequence[str | Metric]) -> tuple[list[str], list[Metric]]:
-    metrics = list(dict.fromkeys(one for one in record if isinstance(one, Metric)))
-    for place, metric in enumerate(metrics):
-        if metric.name in (*RECORDABLE, *ALWAYS_RECORDED, *(other.name for other in metrics[:place])):
-            raise InputError(f"The metric {metric.name!r} has the name of another variable. Rename it.")
-    return [one for one in record if isinstance(one, str)], metrics
+def _by_path(name: str, tree: PyTree) -> list[tuple[str, Array]]:
+    """Each leaf as a variable of a result, such as "state_tally_count", in float32 or int32."""
+    variables = []
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        leaf = jax.random.key_data(leaf) if is_key(leaf) else leaf
+        dtype = jnp.float32 if jnp.issubdtype(leaf.dtype, jnp.floating) else jnp.int32
+        variables.append(
+            ("_".join([name, *(jax.tree_util.keystr((step,), simple=True) for step in path)]), leaf.astype(dtype))
+        )
+    return variables

@@ -56,7 +56,7 @@ def simulate(
         learners: a list, or a dict from labels to learners.
         env: an environment, or a function that makes one from the values of the axes that its parameters name. A
             parameter called `rng` gets each draw's NumPy generator, the same at every point.
-        horizon: the rounds in a run, at most 10^9.
+        horizon: the rounds in a run, at most 10^9. For a learner with `done`, it is only a cap.
         seeds: a count, or a list of indices. A seed fixes the rounds of a run within its draw.
         draws: likewise. A draw fixes the instance.
         key: a whole number or a JAX key, from which all randomness follows.
@@ -64,7 +64,9 @@ def simulate(
             runs stop; or "all". Swept horizons are always among them.
         record: the learners' diagnostics by name, `Metric` objects, and any of "action" (in round `t`; -1 if nobody
             was awake), "pulls" and "observations" (counts for each arm), "expert_regret" (against the best single
-            expert), "true_means" and "optimal_plays".
+            expert), "true_means", "optimal_plays" and "state" (a variable for each of its arrays). A learner with
+            `recommend` adds "correct" and "simple_regret", and one with `done` adds "stopping_time", which is infinite
+            for as long as a run has not stopped.
         batch_size: the runs that go side by side. By default it is chosen for the cache or the device.
         out: a netCDF file for the result. Work is saved beside it as it goes, in at most 5% of the time, and the same
             call continues from there with the same widths. Saved work on a draw that has since changed is done again.

@@ -92,6 +92,7 @@ class Computation:
         fills: for each array of the first carry, the number that fills it, or None if it has to be computed.
         state_count: how many arrays at the start of a carry are the learner's state.
         fault_index: where in a carry the run's first fault is.
+        done_index: where its flag `done` is, if its learner can stop.
         finite_indices: where the floats are that must end finite.
         callbacks: the host functions that it calls, which no hash can vouch for.
         captures_tracer: whether it holds a value of an enclosing `jit` or `vmap`. It then has no digest.
@@ -100,6 +101,7 @@ class Computation:
     readings: dict[str, jax.ShapeDtypeStruct]
     state_count: int
     fault_index: int
+    done_index: int | None
     finite_indices: list[int]
     _play: Jaxpr
     _read: Jaxpr
@@ -136,6 +138,7 @@ class Computation:
         totals = jax.tree.leaves((indices.state, indices.ledger.loss, indices.ledger.regret))
         self.finite_indices = [index for index in totals if jnp.issubdtype(first[index].dtype, jnp.floating)]
         self.state_count, self.fault_index = len(indices.state), indices.ledger.fault
+        self.done_index = indices.stopping.done if run.can_stop else None
 
         def play(t: Array, constant_state: list[Array], carry: list[Array]) -> list[Array]:
             same_run = run.with_constant_state(from_arrays(run.constant_state, constant_state))
@@ -289,6 +292,10 @@ class TracedRun:
         inputs = self.inputs_from(self.learner.paths(), instance, range(STREAM_WORDS), scalars)
         callbacks = list(map(_outline_of, self.computation.callbacks))
         return hash_of(without_addresses(repr((self.computation.digest, inputs, callbacks))))
+
+    @property
+    def can_stop(self) -> bool:
+        return self.computation.done_index is not None
 
     def inputs_from(self, *parts: Iterable[Any]) -> list[Any]:
         """The computation's inputs, from a learner's leaves, an instance's, the streams' words and the `scalars`."""

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from sleepjax.compiler.tracing import current_code, inputs_read
 from sleepjax.engine.arguments import as_arrays, check_horizon, check_learner_form
 from sleepjax.engine.ledger import fault_at, fault_error, is_spoiled
-from sleepjax.engine.run import step_of
+from sleepjax.engine.match import step_of
 from sleepjax.errors import InputError, check_count
 from sleepjax.live import saving
 from sleepjax.live.models import ModelRounds

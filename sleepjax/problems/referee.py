@@ -183,7 +183,7 @@ class ArmReferee:
         """What is wrong with the round itself."""
         faults = {} if current.table is None else {Cause.OVERFLOW: current.table.region < 0}
         if current.users_graph is not None and current.users_graph.dtype != bool:
-            faults[Cause.BAD_GRAPH] = ~_is_bounded(take(current.users_graph, action)).all()
+            faults[Cause.BAD_GRAPH] = ~is_bounded(take(current.users_graph, action)).all()
         if not self.watched:
             return faults
 
@@ -199,12 +199,12 @@ class ArmReferee:
         if self.problem.binary:
             faults[Cause.NOT_BINARY] = fails(lambda loss: (loss == 0) | (loss == 1), current.losses, current.shown)
         if self.bounded:
-            faults[Cause.NOT_BOUNDED] = fails(_is_bounded, current.losses, current.shown, current.means)
+            faults[Cause.NOT_BOUNDED] = fails(is_bounded, current.losses, current.shown, current.means)
         elif current.means is not None:
             faults[Cause.BLURRED] = are_blurred(current.means, current.awake)
         return faults
 
 
-def _is_bounded(values: Array) -> Array:
+def is_bounded(values: Array) -> Array:
     """Whether they lie in [0, 1], give or take what rounding adds to a sum of shares."""
     return jnp.abs(values - 0.5) <= 0.5 + 2**-21

@@ -133,6 +133,8 @@ class Problem:
             arm. "missing": never, for some arm. "unknown": any of these, since the graph is made round by round.
         steady_waking: each round's awake set is drawn afresh with the same chances, and the means do not depend on it.
         bounded: the problem promises that every loss lies in [0, 1].
+        signal_only: the game defines its own outcome, and `obs.last.signal` is all the feedback that there is.
+        idle: in a game whose actions are not arms, an action of the right form.
     """
 
     num_arms: int = static()
@@ -151,6 +153,8 @@ class Problem:
     self_loops: SelfLoops = static(default="certain")
     steady_waking: bool = static(default=False)
     bounded: bool = static(default=False)
+    signal_only: bool = static(default=False)
+    idle: PyTree = None
 
 
 @pytree
@@ -168,6 +172,7 @@ class Feedback:
         labelled: abstention only: whether the label was shown.
         errors: abstention only: the predictors' losses, shaped as `ExpertLayout.error_shape` (0 where unseen).
         model_losses: with `levels`: each model's loss, whether or not its experts predicted (0 without a label).
+        signal: that of a game's own `Outcome`. `seen`, `losses`, `seen_own` and `loss` are then None.
     """
 
     action: Array
@@ -186,6 +191,7 @@ class Feedback:
     cost: Any = None
     levels: Any = None
     model_losses: Any = None
+    signal: PyTree = None
     sightings: Sightings | None = field(default=None, init=False)  # so that changed feedback has no stale list
 
     def listing(self, sightings: Sightings | None) -> "Feedback":
@@ -222,7 +228,11 @@ class Obs:
 
 
 class Learner(Settings):
-    """Base of the built-in learners. Any pytree with `init` and `step` is a learner; the rest is optional."""
+    """Base of the built-in learners. Any pytree with `init` and `step` is a learner; the rest is optional.
+
+    A learner may also define `recommend(state)`, the arm that it would name as the best, and `done(state)`, whether it
+    has finished. Both are asked of a state that has had all the feedback so far. A run that is done plays no more.
+    """
 
     label: ClassVar[str]
 

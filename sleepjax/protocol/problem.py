@@ -19,20 +19,39 @@ class Round:
     """One round of a `Game`, drawn as a whole, so that what is charged, shown and compared cannot disagree.
 
     Attributes:
-        losses: (K,), what each arm would lose. Those of sleeping arms are not read.
+        losses: (K,), what each arm would lose. Those of sleeping arms are not read. Optional with `outcome`.
         means: (K,), their expected values. Regret is then against each round's best awake mean, not in hindsight.
         features: the context, shown before the play: (d,), or (K, d) with a row for each arm.
         awake: (K,), booleans. By default, everyone.
         graph: (K, K), whether playing i reveals j, or with what probability. By default, bandit feedback.
         shown: (K,), what is observed of each arm, where noise or corruption makes that differ from its loss.
+        info: any pytree, for `Game.outcome`, `Game.react` and metrics. Learners never see it.
     """
 
-    losses: Any
+    losses: Any = None
     means: Any = None
     features: Any = None
     awake: Any = None
     graph: Any = None
     shown: Any = None
+    info: PyTree = None
+
+
+@pytree
+class Outcome:
+    """What an action comes to, in a `Game` that defines `outcome`.
+
+    Attributes:
+        loss: one number. The learner is told it only if it is part of the signal.
+        regret: the round's share of the regret. Without it, the result has no regret.
+        signal: any pytree, and all that the learner is told, as `obs.last.signal`. In round 1 that is zeros.
+        valid: whether the action keeps the game's rules. One that does not stops the run with an error.
+    """
+
+    loss: ArrayLike
+    regret: ArrayLike | None = None
+    signal: PyTree = None
+    valid: ArrayLike = True
 
 
 class RoundKeys(NamedTuple):
@@ -51,7 +70,7 @@ class Cause(IntEnum):
 
     BAD_ROUND, NOT_BOUNDED, NOT_BINARY, BLURRED, HUGE_FEATURE, BAD_GRAPH, OVERFLOW = range(7)
     NOT_FINITE, OUT_OF_RANGE, ASLEEP = range(7, 10)
-    NO_FAIR_SAMPLE = 10
+    NO_FAIR_SAMPLE, INVALID = range(10, 12)
 
 
 class Charge(NamedTuple):
@@ -65,15 +84,17 @@ class Charge(NamedTuple):
         faults: whether each of these ways to break the protocol came about.
         region: the region in which a comparator in hindsight is chosen.
         abstained: under abstention, whether it did.
+        signal: that of a game's own `Outcome`.
     """
 
-    action: Array
+    action: PyTree
     loss: Array
     regret: Array
     expert_regret: Array
     faults: dict[Cause, Any]
     region: Any = None
     abstained: Any = None
+    signal: PyTree = None
 
 
 class Referee(Protocol):
@@ -85,8 +106,11 @@ class Referee(Protocol):
 
     problem: Problem
     comparator: str  # what regret is measured against, in words
-    regret_shape: tuple[int, ...]  # (regions, candidates) for a comparator chosen in hindsight, and otherwise ()
     num_rivals: int  # the length of `Charge.expert_regret`
+
+    @property
+    def regret_shape(self) -> tuple[int, ...] | None:
+        """(regions, candidates) for a comparator chosen in hindsight, None if there is no regret, and otherwise ()."""
 
     def start(self, keys: RoundKeys) -> PyTree:
         """The memory before round 1."""
@@ -130,11 +154,11 @@ DIRECTIONS = ("min", "max")
 
 
 class Play(NamedTuple):
-    """One round as a `Metric` sees it. An action is -1 before round 1, and when nobody is awake."""
+    """One round as a `Metric` sees it. An arm is -1 before round 1, and when nobody is awake."""
 
     t: Array
-    action: Array
-    previous_action: Array
+    action: PyTree
+    previous_action: PyTree
     loss: Array
     round: Round
 
@@ -144,8 +168,8 @@ class Metric:
     """A variable of the result: `function(play)` summed over the rounds. Give it to `record=`.
 
     Args:
-        function: returns a number, a boolean or an array. `play` has `t`, `action`, `previous_action` (-1 in round
-            1), `loss` and `round`, which is the whole `Round`, hidden parts included.
+        function: returns a number, a boolean or an array. `play` has `t`, `action`, `previous_action` (in round 1,
+            -1 or the game's idle action), `loss` and `round`, which is the whole `Round`, hidden parts included.
         best: `"min"` if less is better, or `"max"` if more is. Tables, `compare` and `tune` follow it.
 
     >>> switches = Metric("switches", lambda play: (play.action != play.previous_action) & (play.t > 1))

@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import KeyPath
 
 from sleepjax.errors import InputError
-from sleepjax.protocol.pytrees import PyTree, flatten
+from sleepjax.protocol.pytrees import PyTree, TreeDef, flatten
 
 Shape = tuple[int | EllipsisType | None, ...]
 _KINDS = {"numbers": (jnp.floating, jnp.integer, jnp.bool_), "booleans": (jnp.bool_,), "one integer": (jnp.integer,)}
@@ -29,6 +30,41 @@ def checked(what: str, value: Any, kind: str, *shapes: Shape) -> Array:
         wanted = f"{kind} of shape {listed}" if listed else kind
         raise InputError(f"{what} must be {wanted}, but is {_form(array)}.")
     return array
+
+
+def checked_tree(what: str, tree: PyTree) -> PyTree:
+    """A pytree of numbers or flags, as arrays of at most 32 bits."""
+
+    def convert(path: KeyPath, leaf: object) -> Array:
+        array = checked(f"{what}{jax.tree_util.keystr(path)}", leaf, "numbers", (...,))
+        if array.dtype.itemsize > 4:
+            return array.astype(jnp.float32 if jnp.issubdtype(array.dtype, jnp.floating) else jnp.int32)
+        return array.astype(array.dtype)  # A Python number's type is weak until then.
+
+    return jax.tree.map_with_path(convert, tree)
+
+
+def shaped_like(what: str, tree: PyTree, model: PyTree, model_name: str) -> PyTree:
+    """`tree` in the types of `model`, if it has the same structure and shapes, and no value would be cut."""
+    structure: TreeDef = jax.tree.structure(model)
+    try:
+        leaves = structure.flatten_up_to(tree)
+    except (ValueError, TypeError):
+        raise InputError(f"{what} is {jax.tree.structure(tree)}, but {model_name} is {structure}.") from None
+    arrays = []
+    for leaf, (path, like) in zip(leaves, jax.tree.leaves_with_path(model), strict=True):
+        array = checked(f"{what}{jax.tree_util.keystr(path)}", leaf, "numbers", (...,))
+        if array.shape != like.shape or _rank_of(array.dtype) > _rank_of(like.dtype):
+            raise InputError(
+                f"{what}{jax.tree_util.keystr(path)} is {_form(array)}, but {model_name} has {_form(like)}."
+            )
+        arrays.append(array.astype(like.dtype))
+    return structure.unflatten(arrays)
+
+
+def _rank_of(dtype: np.dtype) -> int:
+    """A flag can stand for an integer, and an integer for a float."""
+    return 2 if jnp.issubdtype(dtype, jnp.floating) else 1 if jnp.issubdtype(dtype, jnp.integer) else 0
 
 
 def holds_numbers(array: Array | np.ndarray) -> bool:

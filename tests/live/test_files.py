@@ -14,7 +14,7 @@ import pytest
 
 import sleepjax as sj
 from sleepjax.engine.saving import journal
-from sleepjax.engine.sweeps.runner import Progress
+from sleepjax.engine.sweeps.tiles import Progress
 from sleepjax.engine.traced import to_arrays
 from sleepjax.live import format1 as live_format1
 from sleepjax.live import migrations as live_migrations

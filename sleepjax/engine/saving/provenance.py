@@ -24,7 +24,7 @@ from sleepjax.hashing import hash_of
 from sleepjax.machine import device_name
 from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.problem import Metric
-from sleepjax.protocol.pytrees import pytree
+from sleepjax.protocol.pytrees import PyTree, pytree
 
 _LISTED = 64  # longer lists and arrays are saved as their shape and hash
 _COMPARED_DRAWS, _COMPARED_BYTES = 2**12, 2**26  # at most, of the other shards' draws that each one makes too
@@ -123,9 +123,10 @@ class _Onlooker:
     def init(self, problem: Problem) -> jax.Array:
         return jnp.float32(0)
 
-    def step(self, state: jax.Array, obs: Obs) -> tuple[jax.Array, jax.Array]:
+    def step(self, state: jax.Array, obs: Obs) -> tuple[jax.Array, PyTree]:
         shown = jax.tree.leaves((obs.awake, obs.features, obs.last))
-        return state + sum(leaf.astype(jnp.float32).sum() for leaf in shown), obs.t
+        state += sum(leaf.astype(jnp.float32).sum() for leaf in shown)
+        return state, jax.tree.map(lambda like: jnp.broadcast_to(obs.t, like.shape).astype(like.dtype), obs.last.action)
 
 
 def _onlooker_digests(runs: Iterable[TracedRun], record: tuple[Metric, ...] = ()) -> list[str]:

@@ -26,9 +26,8 @@ from sleepjax.engine.saving.dtypes import from_storable, to_storable
 from sleepjax.engine.saving.provenance import difference
 from sleepjax.engine.sweeps import hosts
 from sleepjax.engine.sweeps.result import variables_of
-from sleepjax.engine.sweeps.runner import Progress
 from sleepjax.engine.sweeps.sweep import Budget, Sweep
-from sleepjax.engine.sweeps.tiles import Tile
+from sleepjax.engine.sweeps.tiles import Progress, Tile
 from sleepjax.errors import InputError, OtherWorkError
 from sleepjax.hashing import hash_of
 

@@ -44,11 +44,13 @@ class Chunk(NamedTuple):
     Attributes:
         carry: on the devices, for the next call.
         faults: (tile, run), each run's first fault.
+        first: those arrays of the first carry that must end finite and have no fill.
         readings: (tile, run, checkpoint, ...), at the checkpoints that it passed. Empty if it passed none.
     """
 
     carry: list[Array]
     faults: np.ndarray
+    first: list[Array]
     readings: dict[str, np.ndarray]
 
 
@@ -73,7 +75,9 @@ class Program:
         self._rate, self._quickest = 0.0, math.inf  # rounds a second, and the seconds of the quickest call so far
         self._several = len(devices) > 1
         self._sharding: jax.sharding.Sharding = jax.sharding.make_single_device_sharding(devices[0])
-        input_axes = [None if same else lanes.axis(one.shape) for one, same in zip(code.inputs, shared, strict=True)]
+        self.input_axes = input_axes = [
+            None if same else lanes.axis(one.shape) for one, same in zip(code.inputs, shared, strict=True)
+        ]
         function = self._for_a_tile(input_axes)
         if self._several:
             mesh = Mesh(np.array(devices), ("tile",))
@@ -109,8 +113,8 @@ class Program:
         shape = (len(self.devices), *shape) if self._several else shape
         return jax.ShapeDtypeStruct(shape, one.dtype, sharding=self._sharding)
 
-    def play(self, inputs: list[Array], carry: Carry, t: int, stop: int, times: np.ndarray, fills: Fills) -> Chunk:
-        """The rounds after `t` up to `stop`, of runs that have the checkpoints `times` and started from `fills`."""
+    def play(self, inputs: list[Array], carry: Carry, t: int, stop: int, times: np.ndarray) -> Chunk:
+        """The rounds after `t` up to `stop`, of runs that have the checkpoints `times`."""
         passed = times[slice(*np.searchsorted(times, [t, stop], side="right"))]
         stops = np.full(self.slots + 1, stop, np.int32)
         stops[0], stops[1 : 1 + len(passed)] = t, passed
@@ -120,11 +124,8 @@ class Program:
         carry, stacks, first = self.executable(inputs, carry, stops, np.int32(count))
         self.took(stop - t, time.perf_counter() - started)
         faults = self.fetch(carry[self.code.fault_index])
-        if stop == times[-1]:
-            spoiled = self._spoiled(fills, first, carry)
-            faults = np.where(spoiled, np.minimum(faults, fault_code(stop, Cause.NOT_FINITE)), faults)
         readings = {name: self._fetch_readings(name, one, len(passed)) for name, one in stacks.items() if len(passed)}
-        return Chunk(carry, faults, readings)
+        return Chunk(carry, faults, first, readings)
 
     def next_stop(self, t: int, times: np.ndarray) -> int:
         """Where the chunk that follows round `t` ends. It splits no turn, which would change the rounding."""
@@ -149,6 +150,14 @@ class Program:
         if self.devices[0].platform == "cpu" or size_in_bytes(self._carry) <= _WORTH_A_KERNEL:
             return self._send([np.full(one.shape, fill, one.dtype) for one, fill in pairs])
         return [jnp.full(one.shape, fill, one.dtype, device=self._sharding) for one, fill in pairs]
+
+    def filled_carry(self, fills: Fills, runs: int) -> list[np.ndarray]:
+        """`first_carry` on the host, for any number of runs."""
+        arrays = []
+        for one, fill in zip(self.code.carry, fills, strict=True):
+            shape = (*one.shape, runs) if self.lanes.axis(one.shape) else (runs, *one.shape)
+            arrays.append(np.full(shape, 0 if fill is None else fill, one.dtype))
+        return arrays
 
     def place(self, tiles: list[list[np.ndarray]]) -> list[Array]:
         """Each tile's arrays on its own device. Spare devices repeat the last tile."""
@@ -198,8 +207,9 @@ class Program:
         readings = self._fetch_by_run(stack, shape)
         return readings if count == readings.shape[2] else readings[:, :, :count].copy()  # A view would keep all.
 
-    def _spoiled(self, fills: Fills, first: list[Array], carry: list[Array]) -> np.ndarray:
-        """(tile, run): whether a run has ended with a NaN or an infinity that it did not start with."""
+    def last_faults(self, chunk: Chunk, t: int, fills: Fills) -> np.ndarray:
+        """The faults of runs that end with this chunk, in round `t`, when a new NaN or infinity is one too."""
+        first, carry = chunk.first, chunk.carry
         spoiled = np.zeros((len(self.devices), self.lanes.width), bool)
         for index in self.code.finite_indices:
             if np.isfinite(self.fetch(carry[index])).all():
@@ -208,11 +218,11 @@ class Program:
             last = self._fetch_by_run(carry[index], shape).reshape(spoiled.size, -1)
             start = self._fetch_by_run(first[index], shape).reshape(last.shape) if fill is None else fill.reshape(1, 1)
             spoiled |= is_spoiled(start, last, ended=True, on_host=True).reshape(spoiled.shape)
-        return spoiled
+        return np.where(spoiled, np.minimum(chunk.faults, fault_code(t, Cause.NOT_FINITE)), chunk.faults)
 
 
 def _chunk(code: Computation, unroll: int, inputs: list[Array], carry: Carry, stops: Array, count: Array) -> PyTree:
-    """One run's new carry, its readings, and those arrays of its first carry that `Program._spoiled` lacks."""
+    """One run's new carry, its readings, and those arrays of its first carry that `Program.last_faults` lacks."""
     run, computed = code.bind(inputs), [fill is None for fill in code.fills]
     carry = [
         jnp.where(stops[0] == 0, first, given) if is_computed else given

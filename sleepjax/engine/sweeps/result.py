@@ -38,7 +38,7 @@ def variables_of(sweep: Sweep) -> dict[str, Variable]:
     names = sorted(
         {name for run in runs for name in run.readings}, key=lambda one: (one not in ("loss", "regret"), one)
     )
-    if "abstained" in names:
+    if "abstained" in names and not _has_metric(sweep, "abstained"):
         _check_cost_axis(grid)
     variables = {}
     for name in names:
@@ -49,7 +49,7 @@ def variables_of(sweep: Sweep) -> dict[str, Variable]:
         found = [(run.readings[name], run.num_arms) for run in runs if name in run.readings]
         if len({one.ndim for one, _ in found}) > 1:
             raise InputError(f"The learners' {name!r} cannot be recorded together: they differ in their dimensions.")
-        if all(one.shape == (arms,) for one, arms in found):
+        if all(arms and one.shape == (arms,) for one, arms in found):
             extra = {"arm": max(run.num_arms for run in runs)}
         else:
             lengths = zip(*(one.shape for one, _ in found), strict=True)
@@ -61,6 +61,10 @@ def variables_of(sweep: Sweep) -> dict[str, Variable]:
         dtype = np.dtype(np.float64) if gaps and dtype.kind != "f" else dtype
         variables[name] = Variable(tuple(own), tuple(own.values()), dtype, np.nan if gaps else 0)
     return variables
+
+
+def _has_metric(sweep: Sweep, name: str) -> bool:
+    return any(isinstance(one, Metric) and one.name == name for one in sweep.record)
 
 
 def _check_cost_axis(grid: Grid) -> None:
@@ -143,7 +147,8 @@ class Result:
             names = {() if one is None else tuple(map(str, one)) for one in given}
             if len(names) == 1 and names != {()}:
                 coords["arm_name"] = "arm", list(*names)
-        if "abstained" in self.arrays and "cost" not in coords and (costs := self._costs()) is not None:
+        abstains = "abstained" in self.arrays and not _has_metric(sweep, "abstained")
+        if abstains and "cost" not in coords and (costs := self._costs()) is not None:
             coords["cost"] = costs
         data = {name: (self.variables[name].dims, array) for name, array in self.arrays.items()}
         result = xr.Dataset(data, coords, attrs)
@@ -154,6 +159,8 @@ class Result:
             result[metric.name].attrs.update(metric=metric.name, best=metric.best, digest=digests[metric.name])
         if "optimal_plays" in result:
             result["optimal_plays"].attrs.update(metric="optimal_plays", best="max")
+        if "correct" in result and "correct" in sweep.record:
+            result["correct"].attrs.update(best="max")
         return result
 
     def _costs(self) -> tuple[list[str], np.ndarray] | None:

@@ -9,38 +9,25 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, Protocol, Self
 
 import jax
 import numpy as np
 
-from sleepjax.engine.ledger import NO_FAULT, fault_error
 from sleepjax.engine.sweeps import hosts
 from sleepjax.engine.sweeps.draws import checksum_of
 from sleepjax.engine.sweeps.grid import check_axis_name
+from sleepjax.engine.sweeps.pools import chunks_of_pool
 from sleepjax.engine.sweeps.program import Compiler, Program, thread_pool
 from sleepjax.engine.sweeps.result import Result
 from sleepjax.engine.sweeps.sweep import Sweep
-from sleepjax.engine.sweeps.tiles import Group, Tile, groups_of
+from sleepjax.engine.sweeps.tiles import Group, Progress, Tile, groups_of
 from sleepjax.engine.traced import TracedRun
 from sleepjax.errors import InputError
 from sleepjax.hashing import hash_of
 from sleepjax.machine import devices, usable_cores
 
 QUIET_SECONDS = 1.0  # before anything is shown, and between lines
-
-
-class Progress(NamedTuple):
-    """How far a tile has got.
-
-    Attributes:
-        carry: gives the tile's carry, which stays on its device until then. None before round 1 and after the last.
-        readings: of each chunk, shaped (run, checkpoint, ...).
-    """
-
-    t: int = 0
-    carry: Callable[[], list[np.ndarray]] | None = None
-    readings: tuple[dict[str, np.ndarray], ...] = ()
 
 
 class Store(Protocol):
@@ -55,6 +42,8 @@ class Store(Protocol):
 
 def chunks_of(program: Program, tiles: list[Tile], progress: list[Progress]) -> Iterator[list[Progress]]:
     """Play a tile on each device, all from the same round to their end, and give their progress after each chunk."""
+    if tiles[0].group.run.can_stop:
+        return chunks_of_pool(program, tiles[0], progress[0])
     host_inputs = [tile.inputs() for tile in tiles]  # now, since a worker would wait for the interpreter at each step
 
     def chunks(progress: list[Progress]) -> Iterator[list[Progress]]:
@@ -64,23 +53,19 @@ def chunks_of(program: Program, tiles: list[Tile], progress: list[Progress]) -> 
         program.executable.compiled()  # so that no chunk's time includes it
         while t < times[-1]:
             stop = program.next_stop(t, times)
-            carry, faults, readings = program.play(inputs, carry, t, stop, times, fills)
-            _raise_first_fault(tiles, faults[: len(tiles)])
-            t, progress = stop, list(progress)
+            chunk = program.play(inputs, carry, t, stop, times)
+            faults = program.last_faults(chunk, stop, fills) if stop == times[-1] else chunk.faults
+            first = int(faults[: len(tiles)].min(1).argmin())
+            tiles[first].raise_first_fault(faults[first], np.arange(faults.shape[1]))
+            t, carry, progress = stop, chunk.carry, list(progress)
             for number, tile in enumerate(tiles):
-                chunk = {name: stack[number, : tile.size] for name, stack in readings.items()}
+                read = {name: stack[number, : tile.size] for name, stack in chunk.readings.items()}
                 get_carry = partial(_fetch_carry, program, carry, number) if t < times[-1] else None
                 so_far = progress[number].readings
-                progress[number] = Progress(t, get_carry, (*so_far, chunk) if chunk else so_far)
+                progress[number] = Progress(t, get_carry, (*so_far, read) if read else so_far)
             yield progress
 
     return chunks(progress)
-
-
-def _raise_first_fault(tiles: list[Tile], faults: np.ndarray) -> None:
-    if faults.min() != NO_FAULT:
-        number, lane = divmod(int(faults.argmin()), faults.shape[1])
-        raise fault_error(faults.min(), tiles[number].group.label, tiles[number].describe(lane))
 
 
 def _fetch_carry(program: Program, carry: list[jax.Array], number: int) -> list[np.ndarray]:
@@ -129,11 +114,11 @@ class _Runner:
             self.store.save()
 
     def _jobs(self) -> Iterator[Iterator[None]]:
-        """A job plays a tile on each device. Its tiles have the same trace, and go on from the same round."""
-        for _, alike in itertools.groupby(self._unfinished_tiles(), lambda one: self._kind_of(*one)):
-            while items := list(itertools.islice(alike, len(self.devices))):
+        """A job plays one pool, or a tile on each device. Its tiles have one trace, and go on from the same round."""
+        for (program, run, _), alike in itertools.groupby(self._unfinished_tiles(), lambda one: self._kind_of(*one)):
+            while items := list(itertools.islice(alike, 1 if run.can_stop else len(self.devices))):
                 tiles, saved = [tile for tile, _ in items], [saved for _, saved in items]
-                yield self._job(tiles, saved, chunks_of(tiles[0].group.program(self.devices), tiles, saved))
+                yield self._job(tiles, saved, chunks_of(program, tiles, saved))
 
     def _kind_of(self, tile: Tile, saved: Progress) -> tuple[Program, TracedRun, int]:
         return tile.group.program(self.devices), tile.group.run, saved.t
@@ -142,7 +127,7 @@ class _Runner:
         for now in chunks:
             for tile, old, new in zip(tiles, before, now, strict=True):
                 self._take_in(tile, old, new)
-                if self.store:
+                if self.store and new is not old:
                     self.store.note(tile, new)
             before = now
             yield

@@ -1,13 +1,14 @@
 """Cuts a sweep into tiles: runs that share a program and go through it side by side."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sleepjax.compiler.lanes import Lanes
 from sleepjax.compiler.widths import Workload, choose_lanes, choose_unroll
+from sleepjax.engine.ledger import NO_FAULT, fault_error
 from sleepjax.engine.sweeps.draws import Draws, as_array
 from sleepjax.engine.sweeps.program import MAX_SLOTS, Program, kept
 from sleepjax.engine.sweeps.sweep import Budget, Sweep
@@ -18,6 +19,8 @@ from sleepjax.protocol.keys import STREAM_WORDS, streams_on_host
 
 _CARRIED_BYTES = 2**23  # of a tile on a CPU, so that large tables stay in the shared cache
 _READ_BYTES = 2**15  # of a run in one call, whatever the checkpoints, so that others need no new program
+_TYPICAL_STOP = 2**12  # rounds, for choosing the width of runs whose horizon is only a cap
+_POOL_RUNS, _POOL_BYTES = 2**14, 2**26  # at most, in a pool of such runs
 _KEYS_AT_ONCE = 2**13  # runs whose keys are worked out together, since NumPy takes as long over a few
 
 
@@ -44,6 +47,7 @@ class Group:
 
     Attributes:
         size: the number of runs.
+        tile_size: the runs in a full tile: the width of its program, or more if runs can stop (see `pools`).
         starts: the number of each member's first run, and `size`.
         shared: for each input, whether a tile's runs have one copy between them.
     """
@@ -62,6 +66,9 @@ class Group:
             self.shared = self._shared_inputs(one_seed=True)
         all_runs = self._pair_count * len(sweep.all_draws) * len(sweep.all_seeds)
         self.unroll = choose_unroll(run.cost, self.lanes, math.ceil(all_runs / sweep.budget.workers), self.times)
+        self.tile_size = self.lanes.width
+        if run.can_stop:
+            self.unroll, self.tile_size = 1, self._pool_size(sweep.budget)
         self._streams_from, self._streams = 0, np.empty((STREAM_WORDS, 0), np.uint32)
 
     @property
@@ -84,24 +91,36 @@ class Group:
         sweep, run = self.sweep, self.run
         draws = 1 if sweep.drawer.large_redraws[self._world] else min(len(sweep.all_draws), sweep.drawer.at_once)
         runs = self._pair_count * draws * len(sweep.all_seeds)
-        inputs = zip(run.computation.inputs, self.shared, strict=True)
-        own_inputs = size_in_bytes([one for one, shared in inputs if not shared])
-        max_width = max(1, budget.memory // (run.memory(self.slots) + own_inputs))
+        max_width = max(1, budget.memory // (run.memory(self.slots) + self._own_input_bytes))
         if budget.platform == "cpu" and sweep.batch_size is None:
             max_width = min(max_width, max(32, _CARRIED_BYTES // size_in_bytes(run.carry)))
         if budget.platform != "cpu" and run.computation.callbacks:  # Spare lanes would call the host too.
             max_width = min(max_width, 2 * runs)
         same_draws = len({member.draws.places.tobytes() for member in self.members}) == 1
+        rounds = int(self.times[-1])
         load = Workload(
             run.cost,
             run.num_arms,
             runs,
             workers=math.ceil(budget.workers / math.ceil(len(sweep.all_draws) / draws)),
             max_width=max_width,
-            rounds=int(self.times[-1]),
-            points=len(self.members) if same_draws and not run.computation.callbacks else 1,
+            rounds=min(rounds, _TYPICAL_STOP) if run.can_stop else rounds,
+            points=len(self.members) if same_draws and not run.computation.callbacks and not run.can_stop else 1,
         )
         return choose_lanes(load, budget.platform, sweep.batch_size)
+
+    @property
+    def _own_input_bytes(self) -> int:
+        inputs = zip(self.run.computation.inputs, self.shared, strict=True)
+        return size_in_bytes([one for one, shared in inputs if not shared])
+
+    def _pool_size(self, budget: Budget) -> int:
+        """As many runs as leave work for every core, in whole calls of the program."""
+        one_run = self.run.memory(len(self.times)) + self._own_input_bytes
+        runs = min(self.size / (budget.workers if budget.platform == "cpu" else 1), _POOL_RUNS, _POOL_BYTES / one_run)
+        return self.lanes.width * max(
+            math.ceil(runs / self.lanes.width), 1 if budget.platform == "cpu" else budget.workers
+        )
 
     def program(self, devices: Devices) -> Program:
         return kept(Program, self.run.computation, self.lanes, self.shared, self.slots, self.unroll, devices)
@@ -113,11 +132,11 @@ class Group:
 
     @property
     def tile_count(self) -> int:
-        return self.size // self.block * math.ceil(self.block / self.lanes.width)
+        return self.size // self.block * math.ceil(self.block / self.tile_size)
 
     def tiles(self) -> Iterator["Tile"]:
         for first in range(0, self.size, self.block):
-            yield from (Tile(self, first + offset) for offset in range(0, self.block, self.lanes.width))
+            yield from (Tile(self, first + offset) for offset in range(0, self.block, self.tile_size))
 
     def parts(self, start: int, stop: int) -> Iterator[Part]:
         """The runs from `start` up to `stop`, which must lie in one block."""
@@ -157,7 +176,7 @@ class Tile(NamedTuple):
 
     @property
     def size(self) -> int:
-        return min(self.group.lanes.width, self.group.block - self.start % self.group.block)
+        return min(self.group.tile_size, self.group.block - self.start % self.group.block)
 
     def parts(self) -> Iterator[Part]:
         return self.group.parts(self.start, self.start + self.size)
@@ -166,7 +185,7 @@ class Tile(NamedTuple):
         """What the program reads. Only one thread may ask, since a group keeps the keys of its next runs."""
         group, run, parts = self.group, self.group.run, list(self.parts())
         lanes = group.lanes
-        run_in_lane = np.minimum(np.arange(lanes.width), self.size - 1)
+        run_in_lane = np.minimum(np.arange(group.tile_size), self.size - 1)
         streams = group.streams(self.start, self.start + self.size)
         counts = [len(part.rows) for part in parts]
 
@@ -194,13 +213,30 @@ class Tile(NamedTuple):
             get(index, shared) for (get, index), shared in zip(run.inputs_from(*sources), group.shared, strict=True)
         ]
 
-    def describe(self, lane: int) -> str:
-        """A run in words, for an error's message."""
-        sweep, number = self.group.sweep, self.start + min(lane, self.size - 1)
+    def raise_first_fault(self, faults: np.ndarray, runs: np.ndarray) -> None:
+        """Raise the earliest of the faults of these runs, which count from the tile's start."""
+        if faults.min() != NO_FAULT:
+            raise fault_error(faults.min(), self.group.label, self._describe(int(runs[faults.argmin()])))
+
+    def _describe(self, run_number: int) -> str:
+        sweep, number = self.group.sweep, self.start + min(run_number, self.size - 1)
         (part,) = self.group.parts(number, number + 1)
         run = f"draw {sweep.draws[part.draws.places[part.rows[0]]]}, seed {sweep.seeds[part.seeds[0]]}"
         point = sweep.grid.describe(sweep.grid.pairs[part.pair].point)
         return f"{run}, {point}" if point else run
+
+
+class Progress(NamedTuple):
+    """How far a tile has got.
+
+    Attributes:
+        carry: gives the tile's carry, which stays on its device until then. None before round 1 and after the last.
+        readings: of each chunk, shaped (run, checkpoint, ...).
+    """
+
+    t: int = 0
+    carry: Callable[[], list[np.ndarray]] | None = None
+    readings: tuple[dict[str, np.ndarray], ...] = ()
 
 
 def groups_of(sweep: Sweep, worlds: list[list[Draws]]) -> list[Group]:

@@ -22,6 +22,7 @@ class Uniform(Learner):
 
     label = "Uniform"
     needs = Needs(delay=True)
+    ignores_feedback = True
 
     def init(self, problem: Problem) -> State:
         return State(jnp.zeros(problem.num_arms, bool))

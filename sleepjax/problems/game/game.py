@@ -12,10 +12,11 @@ from sleepjax.errors import InputError
 from sleepjax.problems.base import Drawable
 from sleepjax.problems.edges import self_loops_of
 from sleepjax.problems.game.censoring import censored_edge
-from sleepjax.problems.game.referee import GameInstance, fixed_graph, round_shapes
+from sleepjax.problems.game.outcomes import OutcomeInstance
+from sleepjax.problems.game.referee import GameInstance, fixed_graph, has_own_outcome, round_shapes
 from sleepjax.protocol.keys import draw_rng
 from sleepjax.protocol.learner import SelfLoops
-from sleepjax.protocol.problem import Round
+from sleepjax.protocol.problem import Instance, Outcome, Round
 from sleepjax.protocol.validation import holds_numbers
 
 
@@ -66,7 +67,18 @@ class Game(Drawable):
         """The state in round 1, for a game that has one."""
         return None
 
-    def react(self, state: Any, round: Round, action: Array) -> Any:
+    def outcome(self, round: Round, action: Any) -> Outcome:
+        """Define this to say what an action costs and what the learner is told, in place of losses and a graph."""
+        raise InputError(f"{type(self).__name__} defines idle, and so must define outcome(round, action).")
+
+    def idle(self) -> Any:
+        """Define this, with `outcome`, for actions that are not one arm: any pytree of arrays, of an action's form.
+
+        It is `obs.last.action` in round 1. It is never played, so it need not be valid.
+        """
+        return None
+
+    def react(self, state: Any, round: Round, action: Any) -> Any:
         """The next round's state, given what was played: -1 if nobody was awake.
 
         For a random key, add a parameter `key`.
@@ -96,17 +108,21 @@ class Game(Drawable):
                 name = f"{type(self).__name__}{jax.tree_util.keystr(path)}"
                 raise InputError(f"{name} is {leaf!r:.40}, not a number. Declare such a field with sj.static().")
 
-    def make_instance(self, key: np.ndarray, index: int, analyse: bool) -> GameInstance:
+    def make_instance(self, key: np.ndarray, index: int, analyse: bool) -> Instance:
         game = self.draw(draw_rng(key, index, 0))
         if not isinstance(game, Game):
             raise InputError(f"{type(self).__name__}.draw must return a game, not {game!r:.60}.")
         game.check_form()
+        if has_own_outcome(game):
+            return OutcomeInstance.of(game)
         graph = fixed_graph(game) if analyse else None
         analysis = None if graph is None else graphs.analyse(np.asarray(graph))
         return GameInstance.of(game, analysis, *self._findings)
 
-    def as_instance(self) -> GameInstance:
+    def as_instance(self) -> Instance:
         """The game as it stands, with nothing drawn."""
+        if has_own_outcome(self):
+            return OutcomeInstance.of(self)
         return GameInstance.of(self, None, *_examine_graph(self))
 
     def forget_user_code(self) -> None:

@@ -20,7 +20,7 @@ from sleepjax.protocol.keys import round_keys, streams_of
 from sleepjax.protocol.learner import Analysis, Feedback, Needs, Problem, SelfLoops
 from sleepjax.protocol.problem import Cause, Charge, Round, RoundKeys
 from sleepjax.protocol.pytrees import pytree, static
-from sleepjax.protocol.validation import checked, describe_error, with_stable_types
+from sleepjax.protocol.validation import checked, checked_tree, describe_error, with_stable_types
 
 if TYPE_CHECKING:
     from sleepjax.problems.game.game import Game
@@ -40,16 +40,26 @@ class GameInstance:
 
     @staticmethod
     def of(game: "Game", analysis: Analysis | None, found_censored: bool, self_loops: SelfLoops) -> "GameInstance":
-        for name in ("binary", "bounded", "delay", "censored"):
-            if isinstance(getattr(game, name), jax.core.Tracer):
-                raise InputError(f"{type(game).__name__}.{name} must be known beforehand: declare it with sj.static().")
-        delay = check_count("delay", game.delay, low=0)
+        promises = promises_of(game)
         censored = found_censored if game.censored is None else bool(game.censored)
-        bounded = bool(game.bounded or game.binary)
-        return GameInstance(game, analysis, bool(game.binary), bounded, delay, censored, self_loops)
+        return GameInstance(game, analysis, *promises, censored, self_loops)
 
     def referee(self, needs: Needs, horizon: int) -> "GameReferee":
         return GameReferee(self, needs, horizon)
+
+
+def has_own_outcome(game: "Game") -> bool:
+    """Whether its class defines `outcome` or `idle`."""
+    methods = (getattr(type(game), name) for name in ("outcome", "idle"))
+    return any(inspect.isfunction(method) and not method.__module__.startswith("sleepjax.") for method in methods)
+
+
+def promises_of(game: "Game") -> tuple[bool, bool, int]:
+    """Whether it is binary, whether it is bounded, and its delay."""
+    for name in ("binary", "bounded", "delay", "censored"):
+        if isinstance(getattr(game, name), jax.core.Tracer):
+            raise InputError(f"{type(game).__name__}.{name} must be known beforehand: declare it with sj.static().")
+    return bool(game.binary), bool(game.bounded or game.binary), check_count("delay", game.delay, low=0)
 
 
 class GameMemory(NamedTuple):
@@ -194,8 +204,15 @@ def draw_game_round(game: "Game", state: Any, keys: RoundKeys) -> Round:
     if not isinstance(drawn, Round):
         raise InputError(f"{name}.round must return an sj.Round, not {drawn!r:.60}.")
     declared = getattr(game, "num_arms", None)
-    losses = checked(f"{name}'s losses", drawn.losses, "numbers", (declared if isinstance(declared, int) else None,))
-    size = check_count(f"The number of {name}'s arms", len(losses))
+    size = declared if isinstance(declared, int) else None
+    if drawn.losses is None and not has_own_outcome(game):
+        raise InputError(f"{name}'s rounds need losses, unless it defines outcome(round, action).")
+    for field in ("losses", "means", "awake"):
+        if (by_arm := getattr(drawn, field)) is not None:
+            size = check_count(
+                f"The number of {name}'s arms", len(checked(f"{name}'s {field}", by_arm, "numbers", (size,)))
+            )
+            break
 
     def part(field: str, kind: str, *shapes: tuple[int | None, ...]) -> Array | None:
         if (value := getattr(drawn, field)) is None:
@@ -203,13 +220,17 @@ def draw_game_round(game: "Game", state: Any, keys: RoundKeys) -> Round:
         array = checked(f"{name}'s {field}", value, kind, *shapes)
         return array if field in ("awake", "graph") and array.dtype == bool else array.astype(jnp.float32)
 
+    def as_array(leaf: object) -> Array:
+        return leaf if isinstance(leaf, jax.Array) else checked_tree(f"{name}'s info", leaf)
+
     return Round(
-        losses=losses.astype(jnp.float32),
+        losses=part("losses", "numbers", (size,)),
         means=part("means", "numbers", (size,)),
         features=part("features", "numbers", (None,), (size, None)),
         awake=part("awake", "booleans", (size,)),
         graph=part("graph", "numbers", (size, size)),
         shown=part("shown", "numbers", (size,)),
+        info=jax.tree.map(as_array, drawn.info),
     )
 
 

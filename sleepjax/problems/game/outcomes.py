@@ -1,0 +1,170 @@
+"""The referee of a `Game` that defines `outcome`: any action, and a signal in place of the arms' losses."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from sleepjax.compiler.primitives import materialize_always
+from sleepjax.errors import InputError
+from sleepjax.problems.feedback import check_needs, feature_faults, judge_action
+from sleepjax.problems.game.referee import draw_game_round, next_state, promises_of, round_shapes
+from sleepjax.problems.referee import is_bounded
+from sleepjax.protocol.learner import Feedback, Needs, Obs, Problem
+from sleepjax.protocol.problem import Cause, Charge, Outcome, Round, RoundKeys
+from sleepjax.protocol.pytrees import PyTree, pytree, static
+from sleepjax.protocol.validation import checked, checked_tree, with_stable_types
+
+if TYPE_CHECKING:
+    from sleepjax.problems.game.game import Game
+
+
+@pytree
+class OutcomeInstance:
+    """One draw of such a game."""
+
+    drawn: "Game"
+    binary: bool = static()
+    bounded: bool = static()
+    delay: int = static()
+
+    @staticmethod
+    def of(game: "Game") -> "OutcomeInstance":
+        return OutcomeInstance(game, *promises_of(game))
+
+    def referee(self, needs: Needs, horizon: int) -> "OutcomeReferee":
+        return OutcomeReferee(self, needs, horizon)
+
+
+class Memory(NamedTuple):
+    state: PyTree  # the game's
+    feedback: Feedback
+
+
+class Current(NamedTuple):
+    """A round that `Game.round` has drawn from `state`."""
+
+    state: PyTree
+    drawn: Round
+    awake: Array
+    keys: RoundKeys
+
+
+class OutcomeReferee:
+    """A `sleepjax.protocol.problem.Referee`."""
+
+    num_rivals = 0
+
+    def __init__(self, instance: OutcomeInstance, needs: Needs, horizon: int) -> None:
+        self.game, self.name = instance.drawn, type(instance.drawn).__name__
+        self.needs, self.bounded = needs, instance.bounded
+        form, idle = round_shapes(self.game), self.game.idle()
+        arms = next((part for part in (form.losses, form.means, form.awake) if part is not None), None)
+        if form.graph is not None or form.shown is not None:
+            raise InputError(f"{self.name} defines outcome, so its rounds' graph and shown would be ignored. Use info.")
+        if arms is None and idle is None:
+            raise InputError(f"{self.name} has no arms: give its rounds losses, or define idle() for another action.")
+        self.problem = Problem(
+            num_arms=0 if arms is None else len(arms),
+            horizon=horizon,
+            binary=instance.binary,
+            all_awake=form.awake is None,
+            feature_shape=None if form.features is None else form.features.shape,
+            delay=instance.delay,
+            bounded=instance.bounded,
+            signal_only=True,
+            idle=checked_tree(f"{self.name}'s idle action", idle),
+        )
+        if needs.all_losses or needs.graph or needs.analysis or needs.regions:
+            raise InputError("it needs losses, a graph or regions, and this game's outcome tells only a signal.")
+        if needs.bounded and not instance.bounded:
+            raise InputError(f"it needs losses in [0, 1], which {self.name} does not promise here.")
+        check_needs(needs, self.problem)
+        has_regret = jax.eval_shape(self._outcome, form, self._idle).regret is not None
+        self.regret_shape = () if has_regret else None
+        self.comparator = "whatever the game's outcome compares with" if has_regret else "nothing: there is no regret"
+
+    @property
+    def _idle(self) -> PyTree:
+        return jnp.int32(-1) if self.problem.idle is None else self.problem.idle
+
+    def start(self, keys: RoundKeys) -> Memory:
+        @jax.jit
+        def after_a_round(state: PyTree) -> Memory:
+            current = self._draw(state, keys)
+            return self.remember(current, self.charge(current, self._idle))
+
+        first = self.game.start(keys.process)
+        state = with_stable_types(f"{self.name}'s state", first, lambda one: after_a_round.eval_shape(one).state)
+        blank = jax.tree.map(jnp.zeros_like, after_a_round.eval_shape(state).feedback)
+        return Memory(state, dataclasses.replace(blank, action=self._idle))
+
+    def draw_round(self, memory: Memory, keys: RoundKeys) -> Current:
+        return self._draw(memory.state, keys)
+
+    def _draw(self, state: PyTree, keys: RoundKeys) -> Current:
+        drawn = materialize_always(draw_game_round(self.game, state, keys))  # so that all its uses round alike
+        awake = jnp.ones(self.problem.num_arms, bool) if drawn.awake is None else drawn.awake
+        return Current(state, drawn, awake, keys)
+
+    def show(self, current: Current, last: Feedback) -> Obs:
+        return Obs(current.keys.t, current.keys.learner, current.awake, last, features=current.drawn.features)
+
+    def charge(self, current: Current, action: PyTree) -> Charge:
+        if self.problem.idle is None:
+            action, faults = judge_action(action, current.awake, self.problem.all_awake)
+            played = action >= 0
+        else:
+            faults, played = {}, jnp.bool_(True)
+        outcome = self._outcome(current.drawn, action)
+        loss, regret, signal = jax.tree.map(
+            lambda part: jnp.where(played, part, jnp.zeros_like(part)), (outcome.loss, outcome.regret, outcome.signal)
+        )
+        invalid = played & (~jnp.asarray(outcome.valid) | _any(jnp.isnan, action))
+        # What an action that breaks the rules comes to is no fault of the game's.
+        fair = ~invalid & ~_any(jnp.asarray, faults)
+        faults[Cause.INVALID] = invalid
+        bad_outcome = _any(lambda part: ~jnp.isfinite(part), (loss, regret)) | _any(jnp.isnan, signal)
+        faults[Cause.BAD_ROUND] = (fair & bad_outcome) | _any(lambda one: ~jnp.isfinite(one), current.drawn.features)
+        faults |= feature_faults(self.needs, current.drawn.features)
+        if self.problem.binary:
+            faults[Cause.NOT_BINARY] = fair & (loss != 0) & (loss != 1)
+        if self.bounded:
+            faults[Cause.NOT_BOUNDED] = fair & ~is_bounded(loss)
+        return Charge(action, loss, regret, jnp.zeros(0), faults, signal=signal)
+
+    def _outcome(self, drawn: Round, action: PyTree) -> Outcome:
+        """The game's outcome, if its parts have the right form."""
+        outcome = self.game.outcome(drawn, action)
+        if not isinstance(outcome, Outcome):
+            raise InputError(f"{self.name}.outcome must return an sj.Outcome, not {outcome!r:.60}.")
+
+        def number(part: str) -> Array:
+            return checked(f"{self.name}'s {part}", getattr(outcome, part), "numbers", ()).astype(jnp.float32)
+
+        return Outcome(
+            loss=number("loss"),
+            regret=None if outcome.regret is None else number("regret"),
+            signal=checked_tree(f"{self.name}'s signal", outcome.signal),
+            valid=checked(f"{self.name}'s valid", outcome.valid, "booleans", ()),
+        )
+
+    def remember(self, current: Current, charge: Charge) -> Memory:
+        state = next_state(self.game, current.state, current.drawn, charge.action, current.keys)
+        hidden = dict.fromkeys(("seen", "losses", "seen_own", "loss"))
+        told = {"t": current.keys.t, "features": current.drawn.features, "signal": charge.signal}
+        return Memory(state, Feedback(charge.action, current.awake, **hidden, **told))  # type: ignore[arg-type]
+
+    def feedback(self, memory: Memory, keys: RoundKeys, action: PyTree, loss: Array) -> Feedback:
+        return memory.feedback
+
+    def round(self, current: Current) -> Round:
+        return dataclasses.replace(current.drawn, awake=current.awake)
+
+
+def _any(test: Callable[[Array], Array], tree: PyTree) -> Array:
+    """Whether any entry of any leaf passes the test."""
+    return jnp.any(jnp.array([test(leaf).any() for leaf in jax.tree.leaves(tree)], bool))
