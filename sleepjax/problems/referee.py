@@ -105,7 +105,7 @@ class ArmReferee:
         self.needs, self.rule, self.bounded, self.watched, self.ranking = needs, rule, bounded, watched, ranking
         fewer_than_listed = needs.max_regions is not None and (listed is None or needs.max_regions < listed)
         self.capacity = needs.max_regions if fewer_than_listed else None  # of the region table
-        self.problem = dataclasses.replace(problem, num_regions=self.capacity or listed)
+        self.problem = dataclasses.replace(problem, num_regions=self.capacity or listed, bounded=bounded)
         self.comparator = COMPARATORS[rule]
         self.num_rivals = num_arms
         self.regret_shape: tuple[int, ...] = {"region": (listed or 0, num_arms), "arm": (1, num_arms)}.get(rule, ())

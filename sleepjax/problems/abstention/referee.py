@@ -107,6 +107,7 @@ class AbstentionReferee:
             experts=layout,
             feature_shape=instance.features.shape[1:],
             steady_waking=True,  # Too many experts to pair; the learners for abstention go by regions instead.
+            bounded=instance.bounded,
         )
         check_needs(needs, self.problem)
         _check_pairing(instance, needs, horizon)
