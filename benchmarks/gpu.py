@@ -60,7 +60,7 @@ def time_the_papers_grid(tiny):
     rng, rows = np.random.default_rng(0), 200 if tiny else 10_000
     tables = {name: rng.normal(size=(rows, 10)) for name in abstention.DATA[: 1 if tiny else None]}
     data = {name: sj.Dataset(table, table[:, 0] + rng.normal(size=rows) > 0) for name, table in tables.items()}
-    sweep = abstention.sweep(data, quick=tiny)
+    sweep = abstention.Abstention().sweep(data, quick=tiny)
     sweep["learners"] = sweep["learners"][: 1 if tiny else None]
     gpu_cases.start_cold()
     timing = timed(lambda: sj.simulate(**sweep, progress=False).loss.isel(t=-1), repeats=1)

@@ -11,7 +11,7 @@ from benchmarks.timing import Table, timed
 
 _PAPER_GRID = """
 import sys, numpy as np, sleepjax as sj
-from sleepjax.io.datasets.catalogue import PAPER
+from sleepjax.io.download import PAPER
 data = sj.over("dataset", {name: sj.load_dataset(name, folder=sys.argv[1], quiet=True) for name in PAPER})
 env = sj.Abstention(data, cost=sj.over("cost", np.linspace(0.05, 0.9, 18)))
 sj.simulate([sj.UCBABS(), sj.UCBGT(), sj.UCBNT(), sj.UCB(), sj.FS()], env, horizon=10_000, draws=5, seeds=5)

@@ -12,8 +12,7 @@ import pandas as pd
 from jax import Array
 
 from sleepjax.errors import InputError, check_choice
-from sleepjax.io.datasets.dataset import Dataset, only_counts
-from sleepjax.io.datasets.row_labels import as_pandas, by_rows_of
+from sleepjax.io.dataset import Dataset, align_rows, as_pandas, is_default_index
 from sleepjax.learners.sleeping_experts.ml_poly import PolynomialWeights
 from sleepjax.learners.sleeping_experts.regrets import among_awake, round_regrets
 from sleepjax.protocol.sums import Sum
@@ -166,10 +165,10 @@ def _by_index(targets: pd.Series, index: pd.Index) -> pd.Series:
     own = targets.index
     if own.equals(index):
         return targets
-    if 0 < len(own) < len(index) and not only_counts(own) and own.is_unique and own.isin(index).all():
+    if 0 < len(own) < len(index) and not is_default_index(own) and own.is_unique and own.isin(index).all():
         return targets.reindex(index)
     rows = Dataset(pd.Series(0.0, index), np.arange(len(index), dtype=float), task="regression", name="forecasts")
-    return by_rows_of(rows, "targets", targets)
+    return align_rows(rows, "targets", targets)
 
 
 def _numbers(name: str, values: Any) -> np.ndarray:

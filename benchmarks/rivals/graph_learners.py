@@ -17,9 +17,13 @@ from jax import lax
 import sleepjax as sj
 from benchmarks.rivals.graph_searches import best_cover, best_independence, best_optimism, due, out_weights
 from sleepjax.learners.rules.branching import either, is_due
-from sleepjax.learners.stochastic_graphs.domination import cheapest_cover, leaving_weights, strong_limits
-from sleepjax.learners.stochastic_graphs.independence import least_independence
-from sleepjax.learners.stochastic_graphs.optimistic_graph import optimistic_threshold
+from sleepjax.learners.stochastic_graphs.graph_parameters import (
+    cheapest_dominating_set,
+    least_independence,
+    leaving_weights,
+    strong_limits,
+)
+from sleepjax.learners.stochastic_graphs.otcg import optimistic_threshold
 
 EDGE, OTCG = sj.EdgeCatcherConstants(), sj.OTCGConstants()
 KEEP, STRONG_COST, WEAK_COST, BLOCK = EDGE.keep, EDGE.strong_cost, EDGE.weak_cost, EDGE.block
@@ -92,9 +96,11 @@ def edge_catcher_jax(means, graph, horizon, key):
         strong = strong_limits(found)
         alpha, level = least_independence(found, strong.min(), key)
         cost = jnp.where(strong.min() > 0, STRONG_COST * jnp.sqrt(alpha * horizon / level), jnp.inf)
-        cover = cheapest_cover(found, strong, lambda delta, e: WEAK_COST * jnp.cbrt(delta / e * horizon**2.0), key)
+        cover = cheapest_dominating_set(
+            found, strong, lambda delta, e: WEAK_COST * jnp.cbrt(delta / e * horizon**2.0), key
+        )
         weak, delta = cover.cost < cost, jnp.maximum(cover.members.sum(), 1)
-        level = jnp.where(weak, cover.level, level)
+        level = jnp.where(weak, cover.threshold, level)
         length = jnp.round(2 ** jnp.round(jnp.log2(jnp.clip(BLOCK / level, 1, 2**24)))).astype(int)
         blocks, edges = jnp.maximum((horizon - played) // length, 1), (found >= level) * 1.0
         rate, share = 2 / jnp.sqrt(alpha * blocks), jnp.minimum(jnp.cbrt(delta * math.log(size) / blocks), 0.5)
@@ -142,15 +148,15 @@ def otcg_jax(means, graph, horizon, key):
         def price(delta, e):
             return COMMIT_COST * (jnp.cbrt(delta * horizon**2.0) + jnp.sqrt(sigma(e) * horizon))
 
-        cover = cheapest_cover(found, strong_limits(found), price, key, weighted=True)
-        shares = jnp.where(cover.members, leaving_weights(found, cover.level), 0)
+        cover = cheapest_dominating_set(found, strong_limits(found), price, key, weighted=True)
+        shares = jnp.where(cover.members, leaving_weights(found, cover.threshold), 0)
         gamma = jnp.minimum(jnp.cbrt(shares.sum() * log / horizon), 0.5)
-        eta = jnp.sqrt(math.log(size) / (2 * horizon * (shares.sum() / gamma + sigma(cover.level))))
+        eta = jnp.sqrt(math.log(size) / (2 * horizon * (shares.sum() / gamma + sigma(cover.threshold))))
         paid, whole = (jnp.minimum(rounds, PAID_COST * jnp.sqrt(rounds * theta_max)) for rounds in (t, horizon))
         now = ~commit[0] & (cover.cost <= jnp.minimum(paid, (whole - paid) / MARGIN))
         commit = either(now, (True, COMMIT_RATE * eta, COMMIT_MIXING * gamma, shares / shares.sum()), commit)
         level = optimistic_threshold(bounds, play)
-        kept = jnp.where(now, found >= cover.level, jnp.where(commit[0], used > 0, bounds >= level))
+        kept = jnp.where(now, found >= cover.threshold, jnp.where(commit[0], used > 0, bounds >= level))
         return (bounds * kept, level, jnp.minimum(least, level), commit), jnp.where(now, 0, estimates)
 
     def step(state, t, keys):

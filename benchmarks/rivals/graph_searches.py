@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from sleepjax.learners.stochastic_graphs.domination import EXACT_ARMS, GRID
+from sleepjax.learners.stochastic_graphs.graph_parameters import EXACT_ARMS, GRID
 
 
 @numba.njit

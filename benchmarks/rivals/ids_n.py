@@ -5,7 +5,7 @@ import numpy as np
 
 import sleepjax as sj
 from sleepjax.learners.rules.choosing import lowest
-from sleepjax.learners.rules.kl import bernoulli_kl
+from sleepjax.learners.rules.optimism import bernoulli_kl
 from sleepjax.learners.rules.tally import Tally
 from sleepjax.protocol.randomness import uniform
 

@@ -19,11 +19,11 @@ from sleepjax.engine.run import Carry, Run
 from sleepjax.errors import InputError
 from sleepjax.experts.hyperplanes import Hyperplanes
 from sleepjax.graphs.families import Ring, Stochastic
-from sleepjax.io.datasets.dataset import Dataset
+from sleepjax.io.dataset import Dataset
 from sleepjax.problems.abstention.environment import Abstention
 from sleepjax.problems.availability import AwakeSets
+from sleepjax.problems.bandit.changing import RandomWalk
 from sleepjax.problems.bandit.environment import Environment
-from sleepjax.problems.bandit.generators import RandomWalk
 from sleepjax.problems.bandit.losses import Bernoulli, Gaussian
 from sleepjax.problems.base import Drawable
 from sleepjax.problems.contextual import Linear

@@ -12,8 +12,7 @@ import numpy as np
 from jax import Array
 from jax.extend.core import JaxprEqn, Literal, Var
 
-from sleepjax.compiler.jaxprs import bind
-from sleepjax.compiler.rewriting import Rewriter
+from sleepjax.compiler.interpreter import Rewriter, bind
 from sleepjax.protocol.pytrees import PyTree
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to")

@@ -8,9 +8,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
 
-from sleepjax.compiler.interpreter import While, all_equations, is_plain_while, type_of
-from sleepjax.compiler.interpreter import bind as bind  # FORWARD
-from sleepjax.compiler.interpreter import interpret as interpret  # FORWARD, and used here
+from sleepjax.compiler.interpreter import While, all_equations, interpret, is_plain_while, type_of
 from sleepjax.compiler.primitives import SMALL
 
 _CHEAP = (

@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sleepjax.compiler.entries import CARRIED
 from sleepjax.compiler.lanes import Lanes
-from sleepjax.compiler.primitives import FEW_ROWS, MAKES_ONE_KERNEL, SMALL
+from sleepjax.compiler.primitives import CARRIED, FEW_ROWS, MAKES_ONE_KERNEL, SMALL
 
 _COMPILING = 1e9  # the time that a new program takes
 

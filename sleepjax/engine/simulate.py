@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import jax
 
 from sleepjax.engine.arguments import Checkpoints, Record
-from sleepjax.engine.saving.journal import Journal
 from sleepjax.engine.saving.provenance import (
     attributes_of,
     check_attributes,
@@ -18,7 +17,7 @@ from sleepjax.engine.saving.provenance import (
     settings_of,
     shard_attributes,
 )
-from sleepjax.engine.saving.resume import run_into
+from sleepjax.engine.saving.resume import Journal, run_into
 from sleepjax.engine.sweeps import hosts
 from sleepjax.engine.sweeps.grid import Learners
 from sleepjax.engine.sweeps.result import check_result_fits, variables_of

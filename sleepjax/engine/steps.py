@@ -62,7 +62,7 @@ def _rounds(match: Match, past: Past, horizon: int) -> Iterator[Step]:
     _, first_tree = flatten(first)
     is_done = getattr(match.learner, "done", None)
     for t in range(1, horizon + 1):
-        with current_code(), jax.disable_jit():
+        with jax.disable_jit():
             turn = match.play_turn(jnp.int32(t), state, past)
             state, past = jax.tree.map(jnp.asarray, turn.state), turn.past
             if callable(is_done) and is_done(state):

@@ -14,6 +14,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr
 from jax.interpreters.partial_eval import dce_jaxpr
 from jax.typing import ArrayLike
 
+from sleepjax.compiler.interpreter import interpret
 from sleepjax.compiler.jaxprs import (
     ELEMENTWISE,
     Callback,
@@ -21,7 +22,6 @@ from sleepjax.compiler.jaxprs import (
     dependent_carry,
     dependent_outputs,
     host_callbacks,
-    interpret,
     uniform_outputs,
     without_constants,
 )

@@ -20,7 +20,7 @@ import sleepjax as sj
 from sleepjax.engine.sweeps.grid import MAX_POINTS
 from sleepjax.errors import InputError, check_count, nearest_name, unknown_name
 from sleepjax.experiments.names import TOP_NAMES, find_learner, find_public, member
-from sleepjax.io.tables.cells import is_number
+from sleepjax.io.sheet import is_number
 from sleepjax.protocol.axes import Axis, Settings, find_axes, substitute
 
 Table = dict[str, Any]  # as tomllib parses it

@@ -234,7 +234,3 @@ def _adjacency_lists(matrix: "csr_array", random: bool, like: Rows | None) -> Ro
         num_arms=size,
         longest=-(-size // width) if random else max(int(pieces.max()), 1),
     )
-
-
-canonical = dense_or_sparse  # FORWARD
-greatest = max_probability  # FORWARD

@@ -13,13 +13,13 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
-from sleepjax.compiler.primitives import SMALL, materialize
+from sleepjax.compiler.primitives import SMALL, materialize, threefry_20_rounds
 from sleepjax.errors import InputError, check_count, check_numbers
 from sleepjax.protocol.arrays import arms, pack, put, take, unpack
 from sleepjax.protocol.axes import Settings
 from sleepjax.protocol.problem import RoundKeys
 from sleepjax.protocol.pytrees import pytree, static
-from sleepjax.protocol.randomness import coins, threefry_20_rounds, uniform
+from sleepjax.protocol.randomness import coins, uniform
 
 MAX_LISTED_ARMS = 12  # independent availability has 2^K awake sets
 

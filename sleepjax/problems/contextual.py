@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike
 
 from sleepjax.compiler.primitives import materialize
 from sleepjax.errors import InputError, check_choice, check_count, check_numbers, unknown_name
-from sleepjax.io.datasets.dataset import Dataset, only_counts
-from sleepjax.io.datasets.row_labels import by_rows_of
+from sleepjax.io.dataset import Dataset, align_rows, is_default_index
 from sleepjax.problems.bandit.environment import Environment
 from sleepjax.problems.bandit.losses import CoinFlips, Table, WithContext
 from sleepjax.problems.bandit.referee import BanditInstance
@@ -172,9 +171,9 @@ class Contextual(Drawable):
         rows, awake = self._rows(), self.awake
         # A table for awake that only numbers its rows goes by rounds, and need not be as long as the data.
         if np.ndim(awake) == 2 and (
-            len(awake) == len(self.data) or (is_pandas(awake) and not only_counts(awake.index))
+            len(awake) == len(self.data) or (is_pandas(awake) and not is_default_index(awake.index))
         ):
-            awake = by_rows_of(self.data, "awake", awake)
+            awake = align_rows(self.data, "awake", awake)
         return Environment(rows, self.graph, awake, comparator="mean", delay=self.delay)
 
     def _rows(self) -> DataRows:
@@ -213,7 +212,7 @@ class Contextual(Drawable):
                 raise InputError(f"losses names a column twice: {losses!r:.80}.")
             columns = [data.feature_names.index(name) for name in losses if name in data.feature_names]
             return np.column_stack([_column(data, name) for name in losses]), tuple(losses), columns
-        table = Table(by_rows_of(data, "losses", losses)).losses
+        table = Table(align_rows(data, "losses", losses)).losses
         names = arm_names_of(losses)
         if len(table) != len(data):
             raise InputError(f"losses has {len(table):,} rows, but the data has {len(data):,}.")

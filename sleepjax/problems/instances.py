@@ -20,8 +20,8 @@ from numpy.typing import ArrayLike
 from sleepjax import graphs
 from sleepjax.errors import InputError, check_count, check_numbers
 from sleepjax.graphs.base import Matrix, named_matrix
-from sleepjax.graphs.matrices import dense, greatest
-from sleepjax.graphs.structure import CLASS_NAMES, Limits
+from sleepjax.graphs.matrices import dense, max_probability
+from sleepjax.graphs.parameters import CLASS_NAMES, ArmThresholds
 from sleepjax.problems.availability import AwakeSets
 from sleepjax.problems.bandit.changing import Switching
 from sleepjax.problems.bandit.environment import Environment
@@ -85,7 +85,7 @@ def weakly_observable(
     """
     support = _support(graph, num_arms, "weak", default=graphs.RevealingArm())
     edges = support.probabilities
-    weak = int(Limits(edges).weak_arms().argmax())
+    weak = int(ArmThresholds(edges).weak_arms().argmax())
     rival = next(arm for arm in np.flatnonzero(~dense(edges[:, [weak]])) if arm != weak)
     means = np.ones(edges.shape[0])
     means[rival] = 0.5
@@ -103,7 +103,7 @@ def unobservable(
     """
     size = DEFAULT_ARMS if num_arms is None else check_count("num_arms", num_arms, 2, MAX_DENSE_ARMS)
     support = _support(graph, num_arms, "unobservable", default=np.diag(np.arange(size) > 0))
-    seen = greatest(support.probabilities, 0)
+    seen = max_probability(support.probabilities, 0)
     means = _HiddenArm(np.full(len(seen), 0.5), [int(seen.argmin())], [0.0, 1.0])
     return Environment(Bernoulli(means), _with_probability(support, eps))
 

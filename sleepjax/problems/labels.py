@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 import numpy as np
 
 from sleepjax.errors import InputError
-from sleepjax.io.datasets.dataset import only_counts
-from sleepjax.io.datasets.row_labels import as_pandas
+from sleepjax.io.dataset import as_pandas, is_default_index
 from sleepjax.problems.availability import AwakeSets
 
 if TYPE_CHECKING:
@@ -31,7 +30,7 @@ def arm_names_of(values: object) -> tuple[Hashable, ...] | None:
     table = as_pandas(values)
     if not is_pandas(table):
         return getattr(table, "columns", None)
-    return None if only_counts(table.axes[-1]) else tuple(table.axes[-1])
+    return None if is_default_index(table.axes[-1]) else tuple(table.axes[-1])
 
 
 def order_of(what: str, names: Names, arms: Names, other: str = "the losses") -> np.ndarray | None:
@@ -99,7 +98,7 @@ def _by_rows(what: str, table: "pd.DataFrame", rows: "pd.Index | None") -> "pd.D
         return table
     if table.index.is_unique and rows.isin(table.index).all():
         return table.loc[rows]
-    if only_counts(rows) or only_counts(table.index):
+    if is_default_index(rows) or is_default_index(table.index):
         return table
     raise InputError(
         f"{what} and the losses label their rows differently. "

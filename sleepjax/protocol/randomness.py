@@ -11,7 +11,6 @@ from jax.scipy.special import erfinv
 from jax.typing import ArrayLike
 
 from sleepjax.compiler.primitives import as_word, materialize, threefry, threefry_on_host
-from sleepjax.compiler.primitives import threefry_20_rounds as threefry_20_rounds  # FORWARD
 from sleepjax.errors import InputError
 
 _FIRST_STREAM = 2**31  # counters from here on are never used by `jax.random` on the same key

@@ -8,8 +8,8 @@ import pytest
 
 import sleepjax as sj
 from benchmarks.advice import stream
-from sleepjax.cli import views
 from sleepjax.cli.deferring import Adviser
+from sleepjax.cli.reporting import default_figure
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(200, 2))
@@ -37,7 +37,9 @@ def test_its_advice_is_the_rule_that_python_gives(cli, kind):
     assert f"At cost 0.3: predict with {env.rule().name}." in out
     assert result.t[-1] == len(test)
     assert sj.final(result).loss.sel(cost=0.3).mean() < 0.2 * len(test)
-    drawn = {line.get_label(): line.get_ydata()[-1] for line in views.draw(result.sel(cost=[0.3]), {}).axes[0].lines}
+    drawn = {
+        line.get_label(): line.get_ydata()[-1] for line in default_figure(result.sel(cost=[0.3]), {}).axes[0].lines
+    }
     for name in "always abstain", "always predict", "Chow's rule", "best threshold in hindsight":
         assert drawn[name] == pytest.approx(env.baselines()[name].item())
         assert re.search(rf"{name} +{drawn[name]:.4f}", out)

@@ -9,7 +9,7 @@ import pytest
 import sleepjax as sj
 from sleepjax.experiments.papers import FIGURES
 from sleepjax.experiments.papers.abstention import Abstention
-from sleepjax.io.datasets.catalogue import PAPER
+from sleepjax.io.download import PAPER
 
 
 @pytest.fixture

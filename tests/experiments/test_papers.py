@@ -11,7 +11,7 @@ import pytest
 
 import sleepjax as sj
 from sleepjax.experiments.papers import FIGURES, abstention
-from sleepjax.io.datasets.catalogue import PAPER
+from sleepjax.io.download import PAPER
 
 pytestmark = pytest.mark.slow
 WIDTH = 4  # the same for all, so that scripts share their compiled programs

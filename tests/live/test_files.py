@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import sleepjax as sj
-from sleepjax.engine.saving import journal
+from sleepjax.engine.saving import resume
 from sleepjax.engine.sweeps.tiles import Progress
 from sleepjax.engine.traced import to_arrays
 from sleepjax.live import format1 as live_format1
@@ -341,6 +341,6 @@ def test_every_type_of_state_is_loaded_exactly(rounds, path):
 def test_a_sweeps_journal_keeps_every_type_too(path):
     carry = [np.asarray(one).T for one in to_arrays(EveryType().init(None))]
     carry.append(np.arange(6).astype(jnp.bfloat16).reshape(2, 3).T)
-    journal._write(path, {}, {"tile": Progress(5, carry.copy)})
-    for found, expected in zip(journal._read(path)[1]["tile"].carry(), carry, strict=True):
+    resume._write(path, {}, {"tile": Progress(5, carry.copy)})
+    for found, expected in zip(resume._read(path)[1]["tile"].carry(), carry, strict=True):
         assert (found.dtype, found.shape, found.tobytes()) == (expected.dtype, expected.shape, expected.tobytes())

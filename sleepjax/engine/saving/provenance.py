@@ -3,7 +3,6 @@
 import dataclasses
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -28,7 +27,6 @@ from sleepjax.protocol.pytrees import PyTree, pytree
 
 _LISTED = 64  # longer lists and arrays are saved as their shape and hash
 _COMPARED_DRAWS, _COMPARED_BYTES = 2**12, 2**26  # at most, of the other shards' draws that each one makes too
-LEFT_ALONE = "It was left as it is. Choose another name for out, or pass overwrite=True (--overwrite) to replace it."
 _OWN_ATTRIBUTES = (
     *("format_version", "comparator", "notes", "settings", "versions", "device", "batch_width", "fingerprint", "shard"),
     *("digests", "draws_checksum"),
@@ -153,12 +151,6 @@ def difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str | None:
     if one.get("draws", other.get("draws")) != other.get("draws", one.get("draws")):  # Only shards have this.
         one = {**one, "data": None}
     return next((words for part, words in _DIFFERENCES.items() if one.get(part) != other.get(part)), None)
-
-
-def check_same_work(path: Path, saved: Mapping[str, Any], identity: Mapping[str, Any]) -> None:
-    """Refuse to touch the work at `path` unless it is this very sweep."""
-    if words := difference(saved, identity):
-        raise InputError(f"{path} holds work made with {words}. {LEFT_ALONE}")
 
 
 def check_attributes(attrs: Mapping[str, str] | None) -> dict[str, str]:

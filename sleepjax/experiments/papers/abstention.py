@@ -100,8 +100,6 @@ class Abstention:
         return sj.summary(result).pivot_table(self.variable(figure), ["dataset", "cost"], "learner", sort=False)
 
 
-sweep = Abstention().sweep  # FORWARD
-
 # %% more_experts
 
 

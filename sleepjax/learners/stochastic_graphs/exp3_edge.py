@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from sleepjax.errors import InputError
 from sleepjax.learners.rules.choosing import sample
-from sleepjax.learners.rules.head_to_head import HeadToHead
+from sleepjax.learners.rules.estimates import HeadToHead
 from sleepjax.learners.rules.weights import distribution, importance_weighted, seen_chances
 from sleepjax.protocol.arrays import add_at, arms
 from sleepjax.protocol.learner import Feedback, Learner, Needs, Obs, Problem

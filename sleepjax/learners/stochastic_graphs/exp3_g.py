@@ -8,9 +8,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sleepjax.errors import check_numbers
+from sleepjax.learners.rules.cached_weights import CachedEstimates, graph_estimates
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.estimates import Estimates
-from sleepjax.learners.rules.kept_estimates import KeptEstimates, graph_estimates
 from sleepjax.learners.rules.weights import awake_explorers, mixed, seen_chances
 from sleepjax.learners.stochastic_graphs.base import Constants
 from sleepjax.learners.stochastic_graphs.graph_parameters import dominating_distribution
@@ -58,7 +58,7 @@ class State(NamedTuple):
         explore: float32 (K,), the distribution that has the share gamma of `play`.
     """
 
-    estimates: Estimates | KeptEstimates
+    estimates: Estimates | CachedEstimates
     play: Array
     graph: Array | SparseGraph
     threshold: Array

@@ -128,10 +128,6 @@ class DominatingSet(NamedTuple):
     threshold: Array
     members: Array
 
-    @property
-    def level(self) -> Array:  # TEMPORARY, for benchmarks/rivals/graph_learners.py
-        return self.threshold
-
     @staticmethod
     def none(size: int) -> "DominatingSet":
         return DominatingSet(jnp.float32(jnp.inf), jnp.float32(1), jnp.zeros(size, bool))
@@ -227,6 +223,3 @@ def _mean_smallest_set(edges: Array, weak: Array) -> Array:
     smallest = jnp.where(set_sizes == set_sizes.min(), sets, 0)
     memberships = ((smallest[:, None] >> arms(size)[None, :]) & 1).sum(0, dtype=jnp.float32)
     return memberships / memberships.sum()
-
-
-cheapest_cover = cheapest_dominating_set  # FORWARD

@@ -10,8 +10,7 @@ import numpy as np
 from sleepjax import graphs
 from sleepjax.errors import InputError, check_choice, check_count
 from sleepjax.graphs.base import Family, as_family
-from sleepjax.graphs.lists import for_runs
-from sleepjax.graphs.matrices import Adjacency, canonical, check_matrix, is_sparse
+from sleepjax.graphs.matrices import Adjacency, check_matrix, dense_or_sparse, for_runs, is_sparse
 from sleepjax.problems.availability import Availability, AwakeSets, Everyone, Listed, availability_of
 from sleepjax.problems.bandit.bulk import Generators, stacked_graphs, stacked_means
 from sleepjax.problems.bandit.losses import Bernoulli, Gaussian, Losses, Table, WithContext
@@ -202,7 +201,7 @@ class Environment(Drawable):
                 check_matrix(type(family).__name__, matrix)
             if matrix.shape != (self._num_arms,) * 2:
                 raise InputError(f"The graph has shape {matrix.shape}, but the losses have {self._num_arms} arms.")
-        pairs = zip(map(canonical, matrices), self._graph_orders, strict=True)
+        pairs = zip(map(dense_or_sparse, matrices), self._graph_orders, strict=True)
         return [matrix if order is None else matrix[order][:, order] for matrix, order in pairs]
 
     @cached_property

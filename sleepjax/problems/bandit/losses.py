@@ -11,7 +11,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from sleepjax.errors import InputError, check_count, check_numbers
-from sleepjax.io.datasets.row_labels import as_pandas
+from sleepjax.io.dataset import as_pandas
 from sleepjax.problems.labels import aligned, arm_names_of, is_pandas, order_of
 from sleepjax.problems.resolution import COARSE, check_resolution
 from sleepjax.protocol.arrays import take

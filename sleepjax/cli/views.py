@@ -1,3 +1,0 @@
-from sleepjax.cli.reporting import default_figure
-
-draw = default_figure  # FORWARD

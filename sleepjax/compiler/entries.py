@@ -1,1 +1,0 @@
-from sleepjax.compiler.primitives import CARRIED as CARRIED  # FORWARD

@@ -1,1 +1,0 @@
-from sleepjax.compiler.interpreter import Rewriter as Rewriter  # FORWARD

@@ -1,1 +1,0 @@
-from sleepjax.graphs.matrices import for_runs as for_runs  # FORWARD

@@ -1,1 +1,0 @@
-from sleepjax.io.download import PAPER as PAPER  # FORWARD

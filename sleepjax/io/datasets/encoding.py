@@ -1,1 +1,0 @@
-from sleepjax.io.encoding import fill_value as filling  # noqa: F401  # FORWARD

@@ -1,1 +1,0 @@
-from sleepjax.io.sheet import is_number as is_number  # FORWARD

@@ -1,1 +1,0 @@
-from sleepjax.learners.rules.estimates import HeadToHead as HeadToHead  # FORWARD

@@ -1,1 +1,0 @@
-from sleepjax.learners.stochastic_graphs.graph_parameters import least_independence as least_independence  # FORWARD

@@ -1,1 +1,0 @@
-from sleepjax.learners.stochastic_graphs.otcg import optimistic_threshold as optimistic_threshold  # FORWARD

@@ -1,1 +1,0 @@
-from sleepjax.results.summary import compare as compare  # FORWARD

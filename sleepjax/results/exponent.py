@@ -1,1 +1,0 @@
-from sleepjax.results.summary import fit_exponent as fit_exponent  # FORWARD

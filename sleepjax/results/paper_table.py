@@ -1,1 +1,0 @@
-from sleepjax.results.latex import latex_table as latex_table  # FORWARD
