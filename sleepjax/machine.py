@@ -1,4 +1,4 @@
-"""The cores, devices and memory that this process may really use."""
+"""The cores, devices, memory and cache folder that this process may really use. JAX is imported only if needed."""
 
 import contextlib
 import functools
@@ -10,7 +10,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import jax
 import psutil
 
 _CGROUP, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -23,7 +22,7 @@ def device_name() -> str:
     first, count = devices()[0], len(devices())
     if first.platform == "cpu":
         cores = usable_cores()
-        return f"CPU, {cores} core{'s' * (cores > 1)}"
+        return "CPU, 1 core" if cores == 1 else f"CPU, {cores} cores"
     return f"{first.platform.upper()}, {count} x {first.device_kind}"
 
 
@@ -35,10 +34,18 @@ def mention_idle_gpu() -> None:
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             found = subprocess.run([tool, "-L"], capture_output=True, timeout=5).stdout.startswith(b"GPU")
     if found:
+        import jax
+
         chosen = jax.config.values["jax_platforms"] == "cpu" or jax.default_device.value is not None
         install = 'pip install -U "jax[cuda13]" (cuda12 for a V100 or older, or a driver before 580)'
         advice = "as JAX was told to" if chosen else f"since JAX cannot use it: {install}"
         print(f"This machine has an NVIDIA GPU, but sleepjax is running on the CPU, {advice}.", file=sys.stderr)
+
+
+def cache_folder() -> Path:
+    """$SLEEPJAX_CACHE, or sleepjax under the user's cache folder."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "sleepjax"
+    return Path(os.environ.get("SLEEPJAX_CACHE") or default).expanduser()
 
 
 def usable_cores() -> int:
@@ -79,6 +86,8 @@ def _limits(controller: str, name: str) -> list[list[str]]:
 
 def devices() -> Devices:
     """All local devices, or only the one chosen with `jax.default_device`."""
+    import jax
+
     chosen = jax.default_device.value
     if chosen is None:
         return tuple(jax.local_devices())

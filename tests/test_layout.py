@@ -11,13 +11,15 @@ import sleepjax as sj
 from sleepjax.experiments.names import public_names
 
 ROOT = Path(__file__).parents[1]
-BASE = {"errors", "hashing", "machine", "compiler", "protocol"}
+# Each part may import itself and those that are listed for it.
+PLAIN = {"errors", "hashing", "machine"}
+BASE = PLAIN | {"compiler", "protocol"}
 PROBLEMS = BASE | {"io", "graphs", "experts", "problems"}
 ALLOWED = {
-    "compiler": BASE | {"io"},
+    "compiler": PLAIN,
     "protocol": BASE,
+    "graphs": BASE,
     "io": BASE | {"graphs"},
-    "graphs": BASE | {"io"},
     "experts": BASE | {"io"},
     "problems": PROBLEMS,
     "learners": BASE,
@@ -46,14 +48,17 @@ def test_imports_point_one_way():
         for other in parts_imported_by(path)
     ]
     assert len(found) > 100
-    assert [(path.name, other) for part, path, other in found if other not in ALLOWED[part] | {part}] == []
+    backwards = [(part, path.name, other) for part, path, other in found if other not in ALLOWED[part] | {part}]
+    assert backwards == [("graphs", "loading.py", "io")]  # which only gives the reader its public name, `graphs.load`
 
 
 def test_the_engines_layers_import_only_those_below():
-    layers = ["ledger", "run", "own_code", "traced", "loop", "arguments", "sweeps", "saving"]
-    for place, layer in list(enumerate(layers))[-2:]:
-        text = "".join(path.read_text() for path in (ROOT / "sleepjax" / "engine" / layer).glob("*.py"))
-        assert layer in set(re.findall(r"from sleepjax\.engine\.(\w+)", text)) <= set(layers[: place + 1])
+    layers = ["ledger", "match", "run", "loop", "own_code", "traced", "arguments", "sweeps", "saving"]
+    engine = ROOT / "sleepjax" / "engine"
+    for place, layer in enumerate(layers):
+        paths = list((engine / layer).glob("*.py")) or [engine / f"{layer}.py"]
+        imported = re.findall(r"from sleepjax\.engine\.(\w+)", "".join(path.read_text() for path in paths))
+        assert set(imported) <= set(layers[: place + 1])
 
 
 def test_a_plain_rollout_imports_no_slow_library():

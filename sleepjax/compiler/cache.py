@@ -16,7 +16,7 @@ from jax.experimental.serialize_executable import deserialize_and_load, serializ
 from jax.stages import Compiled
 
 from sleepjax.hashing import hash_of, without_addresses
-from sleepjax.io.download import cache_folder
+from sleepjax.machine import cache_folder
 
 MAX_BYTES = 500 * 10**6
 _CPU_FIELDS = ("model name", "flags", "Features", "CPU part")

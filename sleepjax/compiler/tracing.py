@@ -86,6 +86,20 @@ def _copying_works() -> bool:
     return [[np.asarray(one)[0] for one in traced.consts] for traced in (before, trace())] == [[0, 0], [1, 1]]
 
 
+def hash_of_lowered(lowered: jax.stages.Lowered) -> str:
+    """The hash of the StableHLO that JAX has made of a function, constants included.
+
+    Since 0.12, JAX turns large constants into arguments, whose values the text does not show.
+    """
+    text, constants = lowered.as_text(), getattr(lowered._lowering, "const_args", ())
+    if "jax.const" in text and not constants:
+        raise NotImplementedError(f"sleepjax cannot find a program's constants on JAX {jax.__version__}.")
+    arrays = (
+        jax.random.key_data(one) if jax.dtypes.issubdtype(one.dtype, jax.dtypes.prng_key) else one for one in constants
+    )
+    return hash_of(" ".join([text, *(hash_of(np.asarray(array)) for array in arrays)]))
+
+
 def inputs_read(function: Callable[[Any], Any], tree: Any) -> Any:
     """For each leaf of `tree`, whether `function(tree)` depends on it.
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sleepjax.compiler.compiling import Executable, compiler_options
+from sleepjax.compiler.compiling import Executable, compiler_options, passes_enabled
 from sleepjax.compiler.primitives import is_tracing
 from sleepjax.compiler.tracing import current_code
 from sleepjax.compiler.user_vmap import tiled_under_vmap
@@ -148,6 +148,7 @@ class _Plan(NamedTuple):
     platform: str
     unroll: int
     rounds: int | None  # if the loop's length is fixed, since the caller's `jit` may leave other loops to the host
+    passes: bool  # `Lanes` reads this setting itself. Here it keeps the two kinds of program apart.
 
 
 def _plan(run: TracedRun, platform: str, times: np.ndarray) -> _Plan:
@@ -156,7 +157,7 @@ def _plan(run: TracedRun, platform: str, times: np.ndarray) -> _Plan:
     lanes = choose_lanes(Workload(run.cost, run.num_arms, max_width=1), platform)
     unroll = 1 if run.can_stop else choose_unroll(run.cost, lanes, 1, times)
     rounds = int(times[-1]) if platform == "gpu" and unroll == 1 and not run.can_stop else None
-    return _Plan(run.computation, streams, run.num_arms, platform, unroll, rounds)
+    return _Plan(run.computation, streams, run.num_arms, platform, unroll, rounds, passes_enabled())
 
 
 def _runner(plan: _Plan, arguments: PyTree) -> Callable[..., PyTree]:

@@ -26,7 +26,7 @@ from sleepjax.compiler.jaxprs import (
     without_constants,
 )
 from sleepjax.compiler.primitives import Tree
-from sleepjax.compiler.tracing import current_code
+from sleepjax.compiler.tracing import current_code, hash_of_lowered
 from sleepjax.compiler.widths import RoundCost
 from sleepjax.engine.loop import BoundRun
 from sleepjax.engine.own_code import own_code
@@ -224,18 +224,6 @@ class Computation:
             work=max((size for _, size in always), default=1),
             largest=max((size for _, size in ever), default=1),
         )
-
-
-def hash_of_lowered(lowered: jax.stages.Lowered) -> str:
-    """The hash of the StableHLO that JAX has made of a function, constants included.
-
-    Since 0.12, JAX turns large constants into arguments, whose values the text does not show.
-    """
-    text, constants = lowered.as_text(), getattr(lowered._lowering, "const_args", ())
-    if "jax.const" in text and not constants:
-        raise NotImplementedError(f"sleepjax cannot find a program's constants on JAX {jax.__version__}.")
-    arrays = (jax.random.key_data(one) if is_key(one) else one for one in constants)
-    return hash_of(" ".join([text, *(hash_of(np.asarray(array)) for array in arrays)]))
 
 
 def _is_scalar_input(constant: Any) -> bool:

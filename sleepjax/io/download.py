@@ -22,6 +22,7 @@ from sleepjax.io.dataset import Label, ReadOptions
 from sleepjax.io.files import TextOptions
 from sleepjax.io.formats import LabelledSheet, read_arff, read_file, read_libsvm
 from sleepjax.io.sheet import Column, Sheet, from_frame
+from sleepjax.machine import cache_folder
 
 # --- Fetching ---
 
@@ -34,12 +35,6 @@ class DownloadError(InputError):
     """A file could not be had. `reply` is the start of what the server sent in its place."""
 
     reply = b""
-
-
-def cache_folder() -> Path:
-    """$SLEEPJAX_CACHE, or sleepjax under the user's cache folder."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "sleepjax"
-    return Path(os.environ.get("SLEEPJAX_CACHE") or default).expanduser()
 
 
 def fetch(url: str, name: str, read: Callable[[Path], Result], advice: str, md5: str | None = None) -> Result:

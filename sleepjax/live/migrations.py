@@ -17,8 +17,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sleepjax.live import abstention_migrations, graph_migrations
-
 
 @dataclass
 class Saved:
@@ -172,19 +170,68 @@ def _many_arms_keep_their_bounds_and_weights(saved: Saved, current: Saved) -> No
         saved.start_afresh(f"{place}.weights")
 
 
+# For each learner, a field that its state has gained, and what its old fields are now called, in the order of moving.
+_NEW_NAMES = {
+    "round_robin": {  # EdgeCatcher
+        "survey": "round_robin",
+        "round_robin.left": "round_robin.unplayed",
+        "plan.graph": "reduction.graph",
+        "length": "reduction.length",
+        "next_start": "reduction.next_start",
+        "block": "reduction.block",
+        "ended": "reduction.block.ended",
+        "reduction.rounds": "reduction.num_blocks",
+    },
+    "optimism": {  # OTCG
+        "graph": "graph.bounds",
+        "counts": "graph.counts",
+        "threshold": "graph.threshold",
+        "looped": "optimism.looped",
+        "least_threshold": "optimism.least_threshold",
+        "theta_sum": "optimism.theta_sum",
+        "theta_max": "optimism.theta_max",
+        "horizon": "horizon.T",
+        "risk": "horizon.L",
+    },
+    "best_chances": {"lags": "totals", "doubts": "best_chances", "usual": "mean_baseline"},  # Exp3-Edge
+}
+
+
+def _graph_learners_regroup_their_fields(saved: Saved, current: Saved) -> None:
+    """EdgeCatcher and OTCG now keep a record for each phase, and three of Exp3-Edge's fields have new names."""
+    for gained, names in _NEW_NAMES.items():
+        for place in set(current.places(gained)) - set(saved.places(gained)):
+            for old, new in names.items():
+                saved.rename(f"{place}.{old}", f"{place}.{new}")
+    for place in saved.places("round_robin", "plan"):
+        saved.drop(f"{place}.plan")  # the rest of it was read only in the round of the switch
+
+
+def _abstention_states_get_plain_names(saved: Saved, current: Saved) -> None:
+    """Fields of KL-ABS by confidence and of EXP3-ABS are renamed."""
+    for place in saved.places("known", "grounds", "savings"):
+        saved.rename(f"{place}.known.drift", f"{place}.known.cusum")
+        saved.rename(f"{place}.known", f"{place}.statistics")
+        saved.rename(f"{place}.grounds.deputy", f"{place}.grounds.challenger")
+        saved.rename(f"{place}.grounds", f"{place}.choice")
+        saved.rename(f"{place}.savings", f"{place}.probe_budget")
+    for place in saved.places("weights.settled", "label_chance"):
+        saved.rename(f"{place}.weights.settled", f"{place}.weights.earlier")
+
+
 # Each changes `saved` in place, and may read `current`, which describes the `Live` that is loading it.
-# The first takes version 2 to 3. `live_format1` reads version 1 as version 2.
+# The first takes version 2 to 3. `format1` reads version 1 as version 2.
 MIGRATIONS: list[Callable[[Saved, Saved], None]] = [
     _horizon_becomes_an_array,
     _contextual_defaults_lose_their_unit,
     _sleepers_meet_head_to_head,
     _missed_losses_and_last_draws_are_kept,
     _gaussian_thompson_learns_its_sd,
+    _many_arms_keep_their_bounds_and_weights,
     _ucb_learns_the_scale_of_the_losses,
     _scout_uses_its_rules_symbols,
-    _many_arms_keep_their_bounds_and_weights,
-    *graph_migrations.LATER,
-    *abstention_migrations.LATER,
+    _graph_learners_regroup_their_fields,
+    _abstention_states_get_plain_names,
 ]
 
 

@@ -161,7 +161,6 @@ def forget_programs():
 def test_plain_uses_no_pass_and_no_program_that_did(run, disk_cache, monkeypatch):
     forget_programs()
     expected = run()
-    forget_programs()
     monkeypatch.setenv("SLEEPJAX_PLAIN", "1")
     monkeypatch.setattr(Batch, "evaluate", lambda *_: pytest.fail("A pass ran."))
     with compilations() as compiled:

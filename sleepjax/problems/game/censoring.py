@@ -21,8 +21,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.random import define_prng_impl
 
-from sleepjax.compiler.tracing import current_code
-from sleepjax.engine.traced import hash_of_lowered
+from sleepjax.compiler.tracing import current_code, hash_of_lowered
 from sleepjax.problems.game.referee import draw_game_round, fixed_graph, next_state, round_shapes
 from sleepjax.protocol.arrays import take
 from sleepjax.protocol.keys import round_keys, streams_of
