@@ -1,4 +1,8 @@
-"""What a learner declares, and what it is shown. Whatever its protocol does not disclose is `None`."""
+"""What a learner declares, and what it is shown. Whatever its protocol does not disclose is `None`.
+
+K is the number of arms. Fields that may be `None` are typed `Any`, so that a learner whose `Needs` promise one can use
+it without a test.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
@@ -93,7 +97,7 @@ class ExpertLayout:
         binary: a prediction's loss is 0 or 1.
         exact_regions: the same experts predict on every input of a region.
         unnested: no function's predicting inputs lie within another's, so that `subsets` is the identity.
-        subsets: entry (i, j) is true if function j predicts only where i does.
+        subsets: (functions, functions). Entry (i, j) is true if function j predicts only where i does.
         fixed_cost: abstaining costs the same on every input.
         levels: (models, levels of confidence), if the learner is shown `obs.levels`.
     """
@@ -122,7 +126,7 @@ class Problem:
         binary: every loss is 0 or 1.
         all_awake: no arm ever sleeps.
         cost: the cost of abstaining; its mean, if each input has its own.
-        graph: entry (i, j) is the probability that playing i reveals j.
+        graph: (K, K). Entry (i, j) is the probability that playing i reveals j.
         analysis: that graph's parameters at several thresholds.
         experts: abstention only: how the experts are laid out.
         feature_shape: of `obs.features`: (d,) for one vector a round, or (num_arms, d) for one an arm.
@@ -162,16 +166,16 @@ class Feedback:
     """What the last round showed. In round 1 the action is -1 and nothing was seen.
 
     Attributes:
-        t: the round that this is about: the last one unless feedback is delayed, and 0 until the first arrives.
-        action, awake, region, features, cost, levels: those of that round.
-        seen, losses: which arms' losses were shown, and those losses (0 where unseen).
-        seen_own, loss: the same for the played arm alone, which costs no work on the other arms.
+        t: (), the round that this is about: the last one unless feedback is delayed, and 0 until the first arrives.
+        action, awake, region, features, cost, levels: those of that round, shaped as in `Obs`.
+        seen, losses: (K,), which arms' losses were shown, and those losses (0 where unseen).
+        seen_own, loss: (), the same for the played arm alone, which costs no work on the other arms.
         sightings: on a sparse graph, `seen` and `losses` again as a list. `dataclasses.replace` drops it.
-        graph: the realised graph.
-        accepts: abstention only: which abstention functions predicted.
-        labelled: abstention only: whether the label was shown.
+        graph: (K, K), the realised graph.
+        accepts: (functions,), abstention only: which abstention functions predicted.
+        labelled: (), abstention only: whether the label was shown.
         errors: abstention only: the predictors' losses, shaped as `ExpertLayout.error_shape` (0 where unseen).
-        model_losses: with `levels`: each model's loss, whether or not its experts predicted (0 without a label).
+        model_losses: (models,), with `levels`: each one's loss, even if its experts abstained (0 without a label).
         signal: that of a game's own `Outcome`. `seen`, `losses`, `seen_own` and `loss` are then None.
     """
 
@@ -206,12 +210,15 @@ class Obs:
 
     Attributes:
         key: this round's random key.
-        graph: this round's realised graph, or its edge probabilities.
-        features: the round's context; under abstention, the input.
-        accepts: abstention only: which abstention functions predict on it.
-        cost: abstention only: the cost of abstaining on it.
-        levels: for `Needs.confidence`: how sure each model is of it, from 0 up, by quantiles of the model's own.
-        offers: with `levels`: for each model, an expert that predicts with it on this input, or -1.
+        awake: (K,), the arms that may be played.
+        last: the latest feedback.
+        region: (), the number of the awake set.
+        graph: (K, K), this round's realised graph, or its edge probabilities.
+        features: (d,) or (K, d), the round's context; under abstention, the input.
+        accepts: (functions,), abstention only: which abstention functions predict on it.
+        cost: (), abstention only: the cost of abstaining on it.
+        levels: (models,), for `Needs.confidence`: how sure each is of it, from 0 up, by quantiles of the model's own.
+        offers: (models,), with `levels`: for each, an expert that predicts with it on this input, or -1.
     """
 
     t: Array
@@ -240,15 +247,15 @@ class Learner(Settings):
     def needs(self) -> Needs:
         return Needs()
 
-    def init(self, problem: Problem) -> Any:
+    def init(self, problem: Problem) -> PyTree:
         """The state before round 1."""
         raise NotImplementedError
 
-    def step(self, state: Any, obs: Obs) -> tuple[Any, Array]:
+    def step(self, state: PyTree, obs: Obs) -> tuple[PyTree, Array]:
         """Learn from `obs.last`, then choose an awake arm."""
         raise NotImplementedError
 
-    def diagnostics(self, state: Any) -> dict[str, Array]:
+    def diagnostics(self, state: PyTree) -> dict[str, Array]:
         """Numbers that `record=` may ask for by name."""
         return {}
 
