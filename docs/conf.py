@@ -9,7 +9,7 @@ from api_page import api_page
 
 project = html_title = "sleepjax"
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
-include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "notebooks/*.ipynb"]
+include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/*.md", "notebooks/*.ipynb"]
 root_doc = "README"
 html_theme = "furo"
 html_copy_source = html_show_copyright = False
@@ -31,7 +31,7 @@ CONTENTS = {
     "Reference": "learners graphs data cli api",
     "Measurements": "performance gpu regret",
     "Notebooks": "../notebooks/*",
-    "Project": "architecture ../CHANGELOG",
+    "Project": "../CONTRIBUTING architecture ../CHANGELOG",
 }
 
 
