@@ -59,7 +59,7 @@ def bandit_ratios(rules, arm_counts, horizon):
             numbers = {"Thompson": 2560, "UCB": 40_960, "Exp3": 40_960}.get(
                 rule, 5120 if rule in _GRAPH_RULES else 20_480
             )
-            runs, means = max(128, min(4096, numbers // arms // 64 * 64)), spread_means(arms)
+            runs, means = max(256, min(4096, numbers // arms // 64 * 64)), spread_means(arms)
             learner, env, rivals = _problem(rule, arms, horizon)
             ours = timed(through_simulate(learner, env, horizon, runs))
             seconds = {"simulate": ours.best, "rollout": timed(through_rollout(learner, env, horizon, runs), 1).best}

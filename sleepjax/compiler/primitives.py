@@ -39,6 +39,22 @@ def materialize_always(tree: Tree) -> Tree:
     return _marked(tree, everywhere=True)
 
 
+def computed_after(first: Array, array: Array) -> Array:
+    """`array`, times a 1 that XLA takes to depend on the number `first`, and that LLVM then removes.
+
+    On a CPU, XLA makes one kernel of a loop only if no two steps that each touch arrays of 256 KB or more could run at
+    once. Otherwise it starts every step apart, which can take three times as long. Reading one number of a large table
+    is such a step. With TF_CPP_MIN_LOG_LEVEL=0 and TF_CPP_VMODULE=thunk_emitter=1, XLA says when it has declined.
+
+    >>> computed_after(jnp.float32(jnp.nan), jnp.array([0.5, 2.0])).tolist()
+    [0.5, 2.0]
+    """
+    if not MAKES_ONE_KERNEL:
+        return array
+    one = (first.astype(jnp.int32) | 1) & 1
+    return array * one.astype(array.dtype)
+
+
 def is_tracing() -> bool:
     """Whether operations are being recorded, as under `jit`, and not carried out."""
     return isinstance(_materialize.bind(0, everywhere=False), jax.core.Tracer)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from sleepjax.compiler.one_kernel import computed_after
-from sleepjax.compiler.primitives import SMALL, materialize
+from sleepjax.compiler.primitives import SMALL, computed_after, materialize
 from sleepjax.learners.rules.branching import when
 from sleepjax.learners.rules.choosing import sample
 from sleepjax.learners.rules.weights import check_rate, horizon_rate, importance_weighted, relative_weights
+from sleepjax.protocol import windows
 from sleepjax.protocol.arrays import take
 from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
@@ -101,7 +101,9 @@ class Weights(NamedTuple):
 
         relative = materialize(self.relative * by_expert(jnp.exp(-eta * errors), jnp.exp(-eta * cost)))
         by_function = _row_sums(relative)
-        recent = self.recent + by_expert(errors, computed_after(by_function[0], cost))
+        if windows.loops_are_cheap():  # on a CPU
+            cost = computed_after(by_function[0], cost)
+        recent = self.recent + by_expert(errors, cost)
 
         on_schedule = t % _RECOMPUTE_EVERY == 0
         earlier, recent = when(on_schedule, _carry_over, (self.earlier, recent))
@@ -125,6 +127,6 @@ def _row_sums(matrix: Array) -> Array:
     """`matrix.sum(1)`, by adding a few neighbours at a time: a CPU does that in whole vectors, but not a long row."""
     rows, length = matrix.shape
     neighbours = next((count for count in (4, 5, 3, 2) if length % count == 0), None)
-    if matrix.size <= SMALL or neighbours is None:
+    if matrix.size <= SMALL or neighbours is None or not windows.loops_are_cheap():
         return materialize(matrix.sum(1))
     return _row_sums(matrix.reshape(-1, neighbours).sum(1).reshape(rows, -1))

@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sleepjax.compiler.one_kernel import computed_after
-from sleepjax.compiler.primitives import materialize
+from sleepjax.compiler.primitives import computed_after, materialize
 from sleepjax.errors import InputError
 from sleepjax.experts.table import LEVELS, ExpertTable
 from sleepjax.problems.feedback import ExpertView, check_needs, feature_faults
