@@ -21,7 +21,8 @@ from sleepjax.problems.base import Drawable
 from sleepjax.problems.edges import GraphProcess
 from sleepjax.problems.game.censoring import censored_edge
 from sleepjax.problems.game.game import Game
-from sleepjax.problems.game.referee import has_own_outcome, takes_key
+from sleepjax.problems.game.outcomes import OutcomeInstance
+from sleepjax.problems.game.referee import checked_round, has_own_actions, has_own_outcome, takes_key
 from sleepjax.protocol.arrays import arms
 from sleepjax.protocol.axes import find_axes
 from sleepjax.protocol.keys import key_words, streams_of
@@ -99,8 +100,14 @@ def _problems(env: Drawable | Losses, horizon: int | None) -> list[str]:
     except Exception as error:
         return [*problems, f"It fails {stage}: {describe_error(error, *parts)}"]
     if faults.min() != NO_FAULT:
-        return [*problems, str(fault_error(faults.min(), _RandomPlay.label))]
+        return [*problems, _describe_fault(faults.min(), env)]
     return problems + _missed_means(counts.sum((0, 1)), np.concatenate(misses).astype(float))
+
+
+def _describe_fault(fault: int, env: Drawable) -> str:
+    if isinstance(env, Game) and has_own_actions(env):
+        return f"{fault_error(fault, 'Its idle action')} If the game forbids that action, say so with Outcome(valid=)."
+    return str(fault_error(fault, _RandomPlay.label))
 
 
 def _call_each_method(call: Callable[..., PyTree], part: Game | Losses | GraphProcess, key: Array, t: Array) -> object:
@@ -110,10 +117,12 @@ def _call_each_method(call: Callable[..., PyTree], part: Game | Losses | GraphPr
     if isinstance(part, Game):
         drawn = call("round", state=state, key=key, t=t)
         more = {"key": key} if takes_key(part) else {}
-        action = call("idle") if has_own_outcome(part) else None
-        action = jax.tree.map(jnp.asarray, jnp.int32(0) if action is None else action)
-        outcome = call("outcome", round=drawn, action=action) if has_own_outcome(part) else None
-        return drawn, outcome, call("react", state=state, round=drawn, action=action, **more)
+        if not has_own_outcome(part):
+            return drawn, call("react", state=state, round=drawn, action=jnp.int32(0), **more)
+        referee = OutcomeInstance.of(part).referee(_RandomPlay.needs, 1)
+        played = {"round": referee.completed(checked_round(part, drawn)), "action": referee.idle}
+        idle = call("idle") if has_own_actions(part) else None
+        return drawn, idle, call("outcome", **played), call("react", state=state, **played, **more)
     state = call("advance", state=state, key=key, t=t)
     means = jnp.asarray(call("expected", state=state, t=t, region=jnp.int32(0)))
     return call("sample", means=means, key=key, arms=arms(len(means)))

@@ -15,7 +15,7 @@ from sleepjax.protocol.keys import round_keys
 from sleepjax.protocol.learner import AnyLearner, Feedback, Obs, Problem, label_of, needs_of
 from sleepjax.protocol.problem import Charge, Instance, Referee, RoundKeys
 from sleepjax.protocol.pytrees import PyTree, flatten
-from sleepjax.protocol.validation import checked, shaped_like
+from sleepjax.protocol.validation import checked, describe_error, shaped_like
 
 Queue = list[Array | None]  # delayed feedback: for each leaf that the learner reads, a ring with a row for each round
 
@@ -118,7 +118,16 @@ def _check_can_read_feedback(learner: AnyLearner, problem: Problem) -> None:
 
 def step_of(learner: AnyLearner, state: PyTree, obs: Obs, idle: PyTree = None) -> tuple[PyTree, PyTree]:
     """The learner's step, if it returns a state and an action: an arm, or something shaped like `idle`."""
-    returned, label = learner.step(state, obs), label_of(learner)
+    label = label_of(learner)
+    try:
+        returned = learner.step(state, obs)
+    except (AttributeError, TypeError, ValueError) as error:
+        if obs.last.losses is not None or "None" not in str(error) or isinstance(error, InputError):
+            raise
+        raise InputError(
+            f"{label} fails with {describe_error(error, learner)}. This game defines its own outcome, so the feedback "
+            "is obs.last.signal, and the seen, losses, seen_own and loss of obs.last are None."
+        ) from error
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise InputError(f"{label}'s step must return (state, action), not {returned!r:.60}.")
     state, action = returned

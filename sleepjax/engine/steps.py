@@ -11,11 +11,11 @@ from sleepjax.compiler.tracing import current_code
 from sleepjax.engine.arguments import as_arrays, check_horizon, check_one_run
 from sleepjax.engine.ledger import NO_FAULT, fault_at, fault_error, is_spoiled
 from sleepjax.engine.match import Match, Past
-from sleepjax.errors import InputError
 from sleepjax.protocol.keys import Key, streams_of
 from sleepjax.protocol.learner import AnyLearner, Obs
 from sleepjax.protocol.problem import Cause, Instance
-from sleepjax.protocol.pytrees import PyTree, flatten
+from sleepjax.protocol.pytrees import PyTree
+from sleepjax.protocol.validation import with_stable_types
 
 
 class Step(NamedTuple):
@@ -59,7 +59,6 @@ def steps(learner: AnyLearner, instance: Instance, key: Key, *, horizon: int) ->
 
 def _rounds(match: Match, past: Past, horizon: int) -> Iterator[Step]:
     first = state = jax.tree.map(jnp.asarray, match.first_state)
-    _, first_tree = flatten(first)
     is_done = getattr(match.learner, "done", None)
     for t in range(1, horizon + 1):
         with jax.disable_jit():
@@ -67,9 +66,13 @@ def _rounds(match: Match, past: Past, horizon: int) -> Iterator[Step]:
             state, past = jax.tree.map(jnp.asarray, turn.state), turn.past
             if callable(is_done) and is_done(state):
                 return
-        if (tree := flatten(state)[1]) != first_tree:
-            raise InputError(f"{match.label}'s state changes structure in round {t}, from {first_tree} to {tree}.")
+        _check_same_form(f"In round {t}, {match.label}'s state", match.first_state, state)
         faults = turn.charge.faults | {Cause.NOT_FINITE: is_spoiled(first, state, ended=False)}
         if (fault := int(fault_at(jnp.int32(t), faults))) != NO_FAULT:
             raise fault_error(fault, match.label)
         yield Step(t, turn.obs, turn.charge.action, turn.charge.loss, state)
+
+
+def _check_same_form(what: str, first: PyTree, now: PyTree) -> None:
+    """Refuse a change of structure, shape or type, which an eager run could bear but a compiled one cannot."""
+    with_stable_types(what, first, lambda _: now)

@@ -70,3 +70,17 @@ def test_steps_end_with_a_learner_that_is_done():
 def test_bad_arguments_are_refused_before_the_first_round():
     with pytest.raises(sj.InputError, match="steps takes an instance"):
         sj.steps(sj.UCB(), ENV, 0, horizon=5)
+
+
+@pytest.mark.parametrize("change", [lambda state: jnp.append(state, 1), lambda state: state / 2, lambda state: [state]])
+def test_a_state_that_could_not_be_compiled_is_refused_in_its_round(change):
+    @sj.pytree
+    class Changing:
+        def init(self, problem):
+            return jnp.zeros(1, int)
+
+        def step(self, state, obs):
+            return change(state) if obs.t == 2 else state, 0
+
+    with pytest.raises(sj.InputError, match="In round 2, Changing's state changes"):
+        list(sj.steps(Changing(), sj.Environment(MEANS).draw(), 0, horizon=5))

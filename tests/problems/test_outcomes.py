@@ -9,6 +9,7 @@ import pytest
 import xarray as xr
 
 import sleepjax as sj
+from examples.greedy import EpsilonGreedy
 from tests.replay import watch
 
 LOSSES = np.array([0.6, 0.2, 0.9])
@@ -215,3 +216,85 @@ def test_idle_without_outcome_is_refused():
     half = sj.pytree(type("Half", (sj.Game,), {"idle": Duel.idle, "round": Duel.round}))
     with pytest.raises(sj.InputError, match="must define outcome"):
         sj.rollout(Rotating(), half(), 0, horizon=5)
+
+
+def variant(base, **members):
+    return sj.pytree(type("Variant", (base,), members))
+
+
+def losses_of(learner, game):
+    return [float(one.loss) for one in sj.steps(learner, game, 0, horizon=2)]
+
+
+@pytest.mark.parametrize(
+    ("members", "words"),
+    [
+        ({"outcome": lambda self, round, action, key: None}, r"must take \(round, action\)"),
+        ({"outcome": lambda self, round, action: 1 if action[0] else 0}, "fails under jit.*jnp.where"),
+        ({"idle": lambda self: jnp.zeros(self.edge.astype(int))}, r"fails under jit.*sj.static"),
+        ({"comparator": "arm"}, "comparator would be ignored"),
+    ],
+)
+def test_a_game_that_cannot_mean_what_it_says_is_refused(members, words):
+    with pytest.raises(sj.InputError, match=words):
+        sj.rollout(Rotating(), variant(Duel, **members)(), 0, horizon=5)
+
+
+def test_a_nan_loss_is_a_fault_even_if_the_outcome_hides_it():
+    game = variant(
+        Duel,
+        round=lambda *_: sj.Round(jnp.array([0, 1, jnp.nan])),
+        outcome=lambda self, round, action: sj.Outcome(round.losses[2] > 0, signal=round.awake[action].all()),
+    )
+    with pytest.raises(sj.RunError, match=r"non-finite loss.* round 1"):
+        losses_of(Rotating(), game())
+
+
+def test_a_learner_that_reads_losses_is_sent_to_the_signal():
+    with pytest.raises(sj.InputError, match=r"EpsilonGreedy fails .*greedy.py.* the feedback is obs.last.signal"):
+        sj.rollout(EpsilonGreedy(), AppleTasting(), 0, horizon=5)
+
+
+@pytest.mark.parametrize(
+    "members",
+    [{"num_arms": 4, "round": lambda *_: sj.Round()}, {"round": lambda *_: sj.Round(features=jnp.ones((4, 2)))}],
+)
+def test_arms_are_counted_without_losses(members):
+    game = variant(sj.Game, outcome=lambda self, round, action: sj.Outcome(round.awake.sum()), **members)
+    assert losses_of(sj.Uniform(), game()) == [4, 4]
+
+
+def test_a_narrow_idle_action_does_not_cut_what_is_played():
+    fixed = variant(object, init=lambda *_: None, step=lambda *_: (None, np.int64(300)))
+    game = variant(Duel, idle=lambda self: np.int8(0), outcome=lambda self, round, action: sj.Outcome(action))
+    assert losses_of(fixed(), game()) == [300, 300]
+
+
+def test_a_jitted_outcome_counts():
+    game = variant(AppleTasting, binary=False, outcome=jax.jit(lambda self, round, action: sj.Outcome(7)))
+    assert losses_of(sj.Uniform(), game()) == [7, 7]
+
+
+def test_a_plain_game_may_use_the_names_outcome_and_idle_for_other_things():
+    @sj.pytree
+    class WithFields(sj.Game):
+        idle: float
+        outcome: float
+        last: float
+
+        def round(self, state, key, t):
+            return sj.Round(jnp.full(2, self.idle + self.outcome + self.last))
+
+    @sj.pytree
+    class WithHelpers(sj.Game):
+        def idle(self, t):
+            return jnp.arange(2) == t % 2
+
+        def outcome(self, key):
+            return jnp.array([3.0, 4.0])
+
+        def round(self, state, key, t):
+            return sj.Round(self.outcome(key), awake=~self.idle(t))
+
+    assert losses_of(sj.UCB(), WithFields(1.0, 2.0, 4.0)) == [7, 7]
+    assert losses_of(sj.UCB(), WithHelpers()) == [3, 4]

@@ -1,6 +1,7 @@
 """`Game`: a problem of the user's own, written as one joint draw of a round."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -18,6 +19,21 @@ from sleepjax.protocol.keys import draw_rng
 from sleepjax.protocol.learner import SelfLoops
 from sleepjax.protocol.problem import Instance, Outcome, Round
 from sleepjax.protocol.validation import holds_numbers
+
+
+class _OptionalMethod:
+    """A method that subclasses do not appear to inherit, or it would become the default of a field of its name."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.owner, self.name = owner, name
+
+    def __get__(self, instance: object, owner: type) -> Callable[..., Any]:
+        if instance is None and owner is not self.owner:
+            raise AttributeError(f"{owner.__name__} does not define {self.name}.")
+        return self.function.__get__(instance, owner)
 
 
 class Game(Drawable):
@@ -67,14 +83,20 @@ class Game(Drawable):
         """The state in round 1, for a game that has one."""
         return None
 
+    @_OptionalMethod
     def outcome(self, round: Round, action: Any) -> Outcome:
-        """Define this to say what an action costs and what the learner is told, in place of losses and a graph."""
+        """Define this to say what an action costs and what the learner is told, in place of losses and a graph.
+
+        It gets no key: put what is random in `Round.info`. `round.awake` is filled in, if the game has arms.
+        """
         raise InputError(f"{type(self).__name__} defines idle, and so must define outcome(round, action).")
 
+    @_OptionalMethod
     def idle(self) -> Any:
         """Define this, with `outcome`, for actions that are not one arm: any pytree of arrays, of an action's form.
 
-        It is `obs.last.action` in round 1. It is never played, so it need not be valid.
+        It is `obs.last.action` in round 1. No run plays it, so it need not be valid. Only `outcome` can know which
+        arms such an action plays, so it must itself say whether they exist and are awake, with `Outcome.valid`.
         """
         return None
 

@@ -1,6 +1,7 @@
 """The referee of a `Game` that defines `outcome`: any action, and a signal in place of the arms' losses."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,9 +10,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from sleepjax.compiler.primitives import materialize_always
-from sleepjax.errors import InputError
+from sleepjax.errors import InputError, check_count
 from sleepjax.problems.feedback import check_needs, feature_faults, judge_action
-from sleepjax.problems.game.referee import draw_game_round, next_state, promises_of, round_shapes
+from sleepjax.problems.game.referee import (
+    accepts,
+    declared_arms,
+    draw_game_round,
+    has_own_actions,
+    next_state,
+    promises_of,
+    round_shapes,
+    tracing_explained,
+)
 from sleepjax.problems.referee import is_bounded
 from sleepjax.protocol.learner import Feedback, Needs, Obs, Problem
 from sleepjax.protocol.problem import Cause, Charge, Outcome, Round, RoundKeys
@@ -45,11 +55,10 @@ class Memory(NamedTuple):
 
 
 class Current(NamedTuple):
-    """A round that `Game.round` has drawn from `state`."""
+    """A round that `Game.round` has drawn from `state`, with `awake` filled in."""
 
     state: PyTree
     drawn: Round
-    awake: Array
     keys: RoundKeys
 
 
@@ -61,14 +70,15 @@ class OutcomeReferee:
     def __init__(self, instance: OutcomeInstance, needs: Needs, horizon: int) -> None:
         self.game, self.name = instance.drawn, type(instance.drawn).__name__
         self.needs, self.bounded = needs, instance.bounded
-        form, idle = round_shapes(self.game), self.game.idle()
-        arms = next((part for part in (form.losses, form.means, form.awake) if part is not None), None)
-        if form.graph is not None or form.shown is not None:
-            raise InputError(f"{self.name} defines outcome, so its rounds' graph and shown would be ignored. Use info.")
-        if arms is None and idle is None:
-            raise InputError(f"{self.name} has no arms: give its rounds losses, or define idle() for another action.")
+        form = round_shapes(self.game)
+        _check_form(self.game, form)
+        num_arms, idle = _count_arms(self.game, form), _idle_of(self.game)
+        if not num_arms and idle is None:
+            raise InputError(
+                f"{self.name} has no arms: give it a static num_arms, or define idle() for another action."
+            )
         self.problem = Problem(
-            num_arms=0 if arms is None else len(arms),
+            num_arms=num_arms,
             horizon=horizon,
             binary=instance.binary,
             all_awake=form.awake is None,
@@ -76,46 +86,46 @@ class OutcomeReferee:
             delay=instance.delay,
             bounded=instance.bounded,
             signal_only=True,
-            idle=checked_tree(f"{self.name}'s idle action", idle),
+            idle=idle,
         )
         if needs.all_losses or needs.graph or needs.analysis or needs.regions:
             raise InputError("it needs losses, a graph or regions, and this game's outcome tells only a signal.")
         if needs.bounded and not instance.bounded:
             raise InputError(f"it needs losses in [0, 1], which {self.name} does not promise here.")
         check_needs(needs, self.problem)
-        has_regret = jax.eval_shape(self._outcome, form, self._idle).regret is not None
+        with tracing_explained(self.game):
+            has_regret = jax.eval_shape(self._outcome, form, self.idle).regret is not None
         self.regret_shape = () if has_regret else None
         self.comparator = "whatever the game's outcome compares with" if has_regret else "nothing: there is no regret"
 
     @property
-    def _idle(self) -> PyTree:
+    def idle(self) -> PyTree:
         return jnp.int32(-1) if self.problem.idle is None else self.problem.idle
 
     def start(self, keys: RoundKeys) -> Memory:
         @jax.jit
         def after_a_round(state: PyTree) -> Memory:
             current = self._draw(state, keys)
-            return self.remember(current, self.charge(current, self._idle))
+            return self.remember(current, self.charge(current, self.idle))
 
         first = self.game.start(keys.process)
         state = with_stable_types(f"{self.name}'s state", first, lambda one: after_a_round.eval_shape(one).state)
         blank = jax.tree.map(jnp.zeros_like, after_a_round.eval_shape(state).feedback)
-        return Memory(state, dataclasses.replace(blank, action=self._idle))
+        return Memory(state, dataclasses.replace(blank, action=self.idle))
 
     def draw_round(self, memory: Memory, keys: RoundKeys) -> Current:
         return self._draw(memory.state, keys)
 
     def _draw(self, state: PyTree, keys: RoundKeys) -> Current:
         drawn = materialize_always(draw_game_round(self.game, state, keys))  # so that all its uses round alike
-        awake = jnp.ones(self.problem.num_arms, bool) if drawn.awake is None else drawn.awake
-        return Current(state, drawn, awake, keys)
+        return Current(state, self.completed(drawn), keys)
 
     def show(self, current: Current, last: Feedback) -> Obs:
-        return Obs(current.keys.t, current.keys.learner, current.awake, last, features=current.drawn.features)
+        return Obs(current.keys.t, current.keys.learner, current.drawn.awake, last, features=current.drawn.features)
 
     def charge(self, current: Current, action: PyTree) -> Charge:
         if self.problem.idle is None:
-            action, faults = judge_action(action, current.awake, self.problem.all_awake)
+            action, faults = judge_action(action, current.drawn.awake, self.problem.all_awake)
             played = action >= 0
         else:
             faults, played = {}, jnp.bool_(True)
@@ -128,7 +138,7 @@ class OutcomeReferee:
         fair = ~invalid & ~_any(jnp.asarray, faults)
         faults[Cause.INVALID] = invalid
         bad_outcome = _any(lambda part: ~jnp.isfinite(part), (loss, regret)) | _any(jnp.isnan, signal)
-        faults[Cause.BAD_ROUND] = (fair & bad_outcome) | _any(lambda one: ~jnp.isfinite(one), current.drawn.features)
+        faults[Cause.BAD_ROUND] = (fair & bad_outcome) | _is_bad_round(current.drawn)
         faults |= feature_faults(self.needs, current.drawn.features)
         if self.problem.binary:
             faults[Cause.NOT_BINARY] = fair & (loss != 0) & (loss != 1)
@@ -138,7 +148,7 @@ class OutcomeReferee:
 
     def _outcome(self, drawn: Round, action: PyTree) -> Outcome:
         """The game's outcome, if its parts have the right form."""
-        outcome = self.game.outcome(drawn, action)
+        outcome = self.game.outcome(self.completed(drawn), action)
         if not isinstance(outcome, Outcome):
             raise InputError(f"{self.name}.outcome must return an sj.Outcome, not {outcome!r:.60}.")
 
@@ -152,17 +162,59 @@ class OutcomeReferee:
             valid=checked(f"{self.name}'s valid", outcome.valid, "booleans", ()),
         )
 
+    def completed(self, drawn: Round) -> Round:
+        if drawn.awake is not None:
+            return drawn
+        return dataclasses.replace(drawn, awake=jnp.ones(self.problem.num_arms, bool))
+
     def remember(self, current: Current, charge: Charge) -> Memory:
         state = next_state(self.game, current.state, current.drawn, charge.action, current.keys)
         hidden = dict.fromkeys(("seen", "losses", "seen_own", "loss"))
         told = {"t": current.keys.t, "features": current.drawn.features, "signal": charge.signal}
-        return Memory(state, Feedback(charge.action, current.awake, **hidden, **told))  # type: ignore[arg-type]
+        return Memory(state, Feedback(charge.action, current.drawn.awake, **hidden, **told))  # type: ignore[arg-type]
 
     def feedback(self, memory: Memory, keys: RoundKeys, action: PyTree, loss: Array) -> Feedback:
         return memory.feedback
 
     def round(self, current: Current) -> Round:
-        return dataclasses.replace(current.drawn, awake=current.awake)
+        return current.drawn
+
+
+def _check_form(game: "Game", form: Round) -> None:
+    name = type(game).__name__
+    if not callable(game.outcome) or not accepts(inspect.signature(game.outcome), "round", "action"):
+        raise InputError(f"{name}.outcome must take (round, action). What is random belongs in Round(info=).")
+    if form.graph is not None or form.shown is not None:
+        raise InputError(f"{name} defines outcome, so its rounds' graph and shown would be ignored. Use info.")
+    if game.comparator is not None:
+        raise InputError(f"{name} defines outcome, so its comparator would be ignored. Use Outcome(regret=).")
+
+
+def _count_arms(game: "Game", form: Round) -> int:
+    """As the game declares, or as its rounds show. It is 0 if nothing says."""
+    if (declared := declared_arms(game)) is not None:
+        return check_count(f"{type(game).__name__}.num_arms", declared)
+    rows = form.features if form.features is not None and form.features.ndim == 2 else None
+    return next((len(part) for part in (form.losses, form.means, form.awake, rows) if part is not None), 0)
+
+
+def _idle_of(game: "Game") -> PyTree:
+    """The idle action, or None for plain arms. Actions take its types, so narrow ones are widened."""
+
+    def widened(leaf: Array) -> Array:
+        if leaf.dtype == bool or leaf.dtype.itemsize == 4:
+            return leaf
+        return leaf.astype(jnp.float32 if jnp.issubdtype(leaf.dtype, jnp.floating) else jnp.int32)
+
+    with tracing_explained(game):
+        idle = game.idle() if has_own_actions(game) else None
+    return jax.tree.map(widened, checked_tree(f"{type(game).__name__}'s idle action", idle))
+
+
+def _is_bad_round(drawn: Round) -> Array:
+    """Whether a feature, or an awake arm's loss or mean, is not finite. A comparison in `outcome` would hide a NaN."""
+    of_arms = _any(lambda part: drawn.awake & ~jnp.isfinite(part), (drawn.losses, drawn.means))
+    return of_arms | _any(lambda part: ~jnp.isfinite(part), drawn.features)
 
 
 def _any(test: Callable[[Array], Array], tree: PyTree) -> Array:

@@ -1,7 +1,9 @@
 """The instances of a user's `Game`, and the referee that plays their rounds."""
 
+import contextlib
 import dataclasses
 import inspect
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -49,9 +51,32 @@ class GameInstance:
 
 
 def has_own_outcome(game: "Game") -> bool:
-    """Whether its class defines `outcome` or `idle`."""
-    methods = (getattr(type(game), name) for name in ("outcome", "idle"))
-    return any(inspect.isfunction(method) and not method.__module__.startswith("sleepjax.") for method in methods)
+    """Whether it defines `outcome(round, action)` or `idle()`, and does not just use those names for other things."""
+    outcome = _signature_of(game, "outcome")
+    return has_own_actions(game) or (outcome is not None and not _takes_too_few(outcome))
+
+
+def has_own_actions(game: "Game") -> bool:
+    idle = _signature_of(game, "idle")
+    return idle is not None and accepts(idle)
+
+
+def _signature_of(game: "Game", name: str) -> inspect.Signature | None:
+    """That of a method which the game's class defines."""
+    is_method = callable(getattr(type(game), name, None)) and name not in vars(game)
+    return inspect.signature(getattr(game, name)) if is_method else None
+
+
+def _takes_too_few(signature: inspect.Signature) -> bool:
+    return len(signature.parameters) < 2 and not accepts(signature, "round", "action")
+
+
+def accepts(signature: inspect.Signature, *arguments: object) -> bool:
+    try:
+        signature.bind(*arguments)
+    except TypeError:
+        return False
+    return True
 
 
 def promises_of(game: "Game") -> tuple[bool, bool, int]:
@@ -172,8 +197,15 @@ def round_shapes(game: "Game") -> Round:
         keys = example_keys()
         return draw_game_round(game, game.start(keys.process), keys)
 
-    try:
+    with tracing_explained(game):
         return jax.eval_shape(first_round)
+
+
+@contextlib.contextmanager
+def tracing_explained(game: "Game") -> Iterator[None]:
+    """Say where a game's code needs a value that is being traced, and what to do."""
+    try:
+        yield
     except (TypeError, jax.errors.JAXIndexError) as error:
         if "trace" not in str(error).lower():
             raise
@@ -197,14 +229,21 @@ def example_keys() -> RoundKeys:
     return round_keys(streams_of(0), jnp.int32(0))
 
 
+def declared_arms(game: "Game") -> int | None:
+    declared = getattr(game, "num_arms", None)
+    return declared if isinstance(declared, int) else None
+
+
 def draw_game_round(game: "Game", state: Any, keys: RoundKeys) -> Round:
+    return checked_round(game, game.round(state, keys.losses, keys.t))
+
+
+def checked_round(game: "Game", drawn: Round) -> Round:
     """The game's round, if its parts fit together, with all numbers in float32."""
     name = type(game).__name__
-    drawn = game.round(state, keys.losses, keys.t)
     if not isinstance(drawn, Round):
         raise InputError(f"{name}.round must return an sj.Round, not {drawn!r:.60}.")
-    declared = getattr(game, "num_arms", None)
-    size = declared if isinstance(declared, int) else None
+    size = declared_arms(game)
     if drawn.losses is None and not has_own_outcome(game):
         raise InputError(f"{name}'s rounds need losses, unless it defines outcome(round, action).")
     for field in ("losses", "means", "awake"):
