@@ -20,11 +20,21 @@ from sleepjax.experiments.names import normal_form
 from sleepjax.plots.layout import MAX_PANELS
 from sleepjax.plots.style import MAX_SERIES, check_figure_path
 from sleepjax.results.labels import unused_axes, value_text
-from sleepjax.results.selection import RATES, axes_of, is_numeric
+from sleepjax.results.remarks import rounds_text
+from sleepjax.results.selection import (
+    ANSWERS,
+    RATES,
+    axes_of,
+    default_variable,
+    has_stopping_times,
+    is_built_in,
+    is_numeric,
+)
 
 MAX_ROWS = 200
 MAX_CURVE_PANELS = 9
 FIRST_ROUND = 10  # before it, the noise in a rate would set the scale of the whole figure
+_FURTHER = {"median": "median", "if_stopped": "in stopped runs", "q99": "99th percentile"}
 _RATES = {"loss_per_round": ("loss/round", "{:.4f}"), "fraction_abstained": ("abstained", "{:.1%}")}
 
 
@@ -56,28 +66,34 @@ def report(
 
 def print_summary(result: xr.Dataset) -> None:
     """Print final means, with the learners together at each point of the axes."""
-    if "regret" not in result:
+    variable = default_variable(result)
+    if variable not in ("regret", "loss") or variable not in result:
         return
     if baselines := saved_baselines(result):
         print_comparison(result, *baselines)
         return
-    table = sj.summary(result)
-    shown = _print_rows(table)
-    when = f"after {int(table['t'].iloc[0]):,} rounds" if table["t"].nunique() == 1 else "at each horizon"
+    table = sj.summary(result, variable)
+    is_heavy = _print_rows(table, variable)
+    for name in ANSWERS:
+        if is_built_in(result, name) and result[name].notnull().any():
+            answers = sj.summary(result, name)
+            is_heavy |= _print_rows(answers[answers["runs"] > 0], name)
     count = int(table["runs"].max())
     runs = "1 run" if count == 1 else f"{count:,} runs"
-    print(f"\nMeans of {runs} {when}. Comparator: {result.attrs.get('comparator', 'unknown')}.")
-    if "nan_runs" in table:
-        print(table.attrs["nan_runs"])
-    if shown["heavy_tail"].any():
+    comparator = f" Comparator: {result.attrs.get('comparator', 'unknown')}." if variable == "regret" else ""
+    print(f"\nMeans of {runs} {rounds_text(sj.final(result))}.{comparator}")
+    for remark in ("interval", "censored", "nan_runs"):
+        if remark in table.attrs:
+            print(table.attrs[remark])
+    if is_heavy:
         print("* This mean rests on a few runs.")
     for label, text in table.attrs.get("notes", {}).items():
         if (table["learner"] == label).any():
             print(f"{label}: {text}.")
 
 
-def _print_rows(table: pd.DataFrame) -> pd.DataFrame:
-    """Print the first rows of a `summary`, grouped by the problem's axes, and return them."""
+def _print_rows(table: pd.DataFrame, variable: str) -> bool:
+    """Print the first rows of a `summary`, grouped by the problem's axes. Returns whether any has a heavy tail."""
     settings = [name for name in table.columns[: table.columns.get_loc("t")] if name != "learner"]
     learners_axes = [name for name in settings if table[name].isna().any()]  # blank for the other learners
     axes = [name for name in settings if name not in learners_axes]
@@ -86,7 +102,7 @@ def _print_rows(table: pd.DataFrame) -> pd.DataFrame:
         table = table.iloc[np.argsort(table.groupby(axes, sort=False).ngroup().to_numpy(), kind="stable")]
     shown = table.head(MAX_ROWS)
     columns = {name: ["" if pd.isna(value) else value_text(value) for value in shown[name]] for name in labels}
-    columns |= _number_columns(shown)
+    columns |= _number_columns(shown, variable)
     cells = [_aligned([name, *texts], left=name in labels) for name, texts in columns.items()]
     heading, *rows = ("  ".join(row) for row in zip(*cells, strict=True))
     points = list(zip(*(columns[name] for name in axes), strict=True))
@@ -99,25 +115,36 @@ def _print_rows(table: pd.DataFrame) -> pd.DataFrame:
         print(f"{row} *" if is_heavy else row)
     if len(table) > MAX_ROWS:
         print(f"... and {len(table) - MAX_ROWS:,} more rows. Choose some with sleepjax plot --sel, or use sj.summary.")
-    return shown
+    return bool(shown["heavy_tail"].any())
 
 
-def _number_columns(table: pd.DataFrame) -> dict[str, list[str]]:
+def _number_columns(table: pd.DataFrame, variable: str) -> dict[str, list[str]]:
     """The texts of a `summary`'s estimates, by heading."""
-    columns = {"regret": [_number(value) for value in table["regret"]]}
-    if table["regret_low"].notna().any():
-        bounds = zip(table["regret_low"], table["regret_high"], strict=True)
+    columns = {variable: [_number(value) for value in table[variable]]}
+    if f"{variable}_at_least" in table:
+        bounds = zip(table[f"{variable}_at_least"], table["censored"], strict=True)
+        columns[variable] = [f"{'>= ' if censored else ''}{_number(value)}" for value, censored in bounds]
+    has_spread = table[f"{variable}_low"].notna().any()
+    if has_spread:
+        bounds = zip(table[f"{variable}_low"], table[f"{variable}_high"], strict=True)
         columns["95% interval"] = [f"{_number(low)} to {_number(high)}" for low, high in bounds]
-        columns["99th percentile"] = [_number(value) for value in table["regret_q99"]]
+    for suffix, heading in _FURTHER.items():
+        if has_spread and f"{variable}_{suffix}" in table:
+            columns[heading] = [_number(value) for value in table[f"{variable}_{suffix}"]]
     for name, (heading, form) in _RATES.items():
         if name in table:
             columns[heading] = [form.format(value) for value in table[name]]
-    if "nan_runs" in table:
-        columns["NaN runs"] = [f"{count:,}" for count in table["nan_runs"]]
+    for name, heading in {"censored": "censored", "nan_runs": "NaN runs"}.items():
+        if name in table:
+            columns[heading] = [f"{count:,}" for count in table[name]]
     return columns
 
 
 def _number(value: float) -> str:
+    if math.isnan(value):
+        return "-"
+    if 0.999 < value < 1:  # A share is not rounded up to all.
+        return f"{value:.6g}"
     return f"{value:.3g}" if 0 < abs(value) < 1 else f"{value:,.1f}"
 
 
@@ -143,13 +170,15 @@ def default_figure(result: xr.Dataset, options: Mapping[str, Any]) -> Figure:
     """`sj.plot`, with choices made where `options` make none.
 
     A small sweep gets curves against t. A large one, one over horizons or one with baselines gets final values against
-    an axis.
+    an axis. Runs that stop get their stopping times.
     """
     options = dict(options)
     if options.get("band") == "none":
         options["band"] = None
     placed = [options.get(name) for name in ("hue", "row", "col")]
-    free = [name for name in axes_of(result) if name not in ("learner", "arm", *placed) and result.sizes[name] > 1]
+    shown = options.get("y", default_variable(result))
+    axes = axes_of(result[shown] if shown in result.data_vars else result.get("loss", result))
+    free = [name for name in axes if name not in ("learner", "arm", *placed) and result.sizes[name] > 1]
     baselines = saved_baselines(result)
     if "x" not in options and (
         "horizon" in free or _count_points(result, free) > (1 if baselines else MAX_CURVE_PANELS)
@@ -162,7 +191,9 @@ def default_figure(result: xr.Dataset, options: Mapping[str, Any]) -> Figure:
         free.remove(name)
         result = result.isel({name: [0]})
         note(f"The figure shows only {name}={value_text(result[name].values[0])}. sleepjax plot --sel chooses others.")
-    if "abstained" in result and "y" not in options:
+    if "y" not in options and has_stopping_times(result) and result["stopping_time"].notnull().any():
+        options = {"y": "stopping_time", "kind": "curve" if "x" in options else "distribution", **options}
+    if "y" not in options and is_built_in(result, "abstained"):
         options = {"y": "loss_per_round", "sharey": True, **options}  # as in the paper's figures
         if "x" not in options and result["t"].ndim and result["t"][-1] >= 100 * FIRST_ROUND:
             result = result.sel(t=slice(FIRST_ROUND, None))

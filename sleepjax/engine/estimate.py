@@ -1,5 +1,6 @@
 """`estimate`: what a sweep will take, before it is run."""
 
+import math
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,8 @@ class Estimate:
     Attributes:
         seconds: the time to the result, `compiling` included.
         compiling: the seconds that went on tracing and compiling. The programs are kept, so the sweep is spared most.
+        is_capped: whether some learner has `done`. The `rounds` and `seconds` are then those of runs that all go on to
+            the horizon, and so the most that the sweep can take.
         memory: bytes for the result, the instances and the running tiles, apart from Python and JAX (about 350 MB).
         disk: bytes at `out`. Until the sweep ends, its journal may take as much again.
     """
@@ -39,13 +42,17 @@ class Estimate:
     fits: bool
     device: str
     compiling: float
+    is_capped: bool = False
 
     def __str__(self) -> str:
         compiling = f" ({_in_words(self.compiling)} of it compiling, now done)" if self.compiling >= 0.1 else ""
+        at_most = "at most " if self.is_capped else ""
+        advice = ". The horizon is only a cap, and time follows the rounds that are played" if self.is_capped else ""
         return (
-            f"{self.runs:,} runs, {self.rounds:,} rounds: about {_in_words(self.seconds)} on {self.device}"
+            f"{self.runs:,} runs, {at_most}{self.rounds:,} rounds: {at_most}about {_in_words(self.seconds)} "
+            f"on {self.device}"
             f"{compiling}, {readable_bytes(self.memory)} of memory{'' if self.fits else ' (more than is free)'} "
-            f"and {readable_bytes(self.disk)} on disk"
+            f"and {readable_bytes(self.disk)} on disk{advice}"
         )
 
 
@@ -86,7 +93,8 @@ def estimate(learners: Learners, env: object, **arguments: Any) -> Estimate:
     memory = disk + size_in_bytes(list(leaves.values())) + round(at_once * tile_bytes)
     if scale > 1:  # Later draws are made while earlier ones run.
         memory += sweep.drawer.redrawn * (2 + 2 * budget.workers)
-    return Estimate(runs, rounds, seconds, memory, disk, fits_in_memory(disk), device_name(), compiling)
+    is_capped = any(group.run.can_stop for group in groups)
+    return Estimate(runs, rounds, seconds, memory, disk, fits_in_memory(disk), device_name(), compiling, is_capped)
 
 
 def _running_time(groups: list[Group]) -> float:
@@ -96,7 +104,7 @@ def _running_time(groups: list[Group]) -> float:
     for group in groups:
         program = group.program(devices())
         if (kind := (program, int(group.times[-1]))) not in trials:
-            trials[kind] = _seconds_for(program, Tile(group, 0))
+            trials[kind] = (_seconds_to_cap if group.run.can_stop else _seconds_for)(program, Tile(group, 0))
         total += group.tile_count * trials[kind]
     return total
 
@@ -120,3 +128,22 @@ def _seconds_for(program: Program, tile: Tile) -> float:
         if spent >= _TRIAL_SECONDS:
             break
     return spent + (int(tile.group.times[-1]) - t) * each
+
+
+def _seconds_to_cap(program: Program, pool: Tile) -> float:
+    """A pool's running time if none of its runs stops, from the first rounds of as many as fit in one call."""
+    program.executable.compiled()
+    group = pool.group
+    trial = Tile(group, max(0, group.size - program.lanes.width * len(program.devices)))
+    rates, t = [], 0
+    started = before = time.perf_counter()
+    for (progress,) in chunks_of(program, [trial], [Progress()]):
+        if progress.t > t:
+            now = time.perf_counter()
+            rates.append((now - before) / (progress.t - t))
+            t, before = progress.t, now
+            if now - started >= _TRIAL_SECONDS:
+                break
+    # If all runs have stopped, the last chunk played nothing, and the one before it was cut short.
+    each = min(rates[:-2] or rates[:1])
+    return each * int(group.times[-1]) * math.ceil(pool.size / trial.size)

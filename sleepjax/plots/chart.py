@@ -12,19 +12,31 @@ from matplotlib.ticker import EngFormatter, NullLocator
 from sleepjax.errors import InputError, unknown_name
 from sleepjax.plots.style import Style, set_name_ticks
 from sleepjax.results.labels import coordinate_values, value_text
+from sleepjax.results.remarks import censored_runs
 from sleepjax.results.selection import (
-    RATES,
+    DERIVED,
     RUN_DIMS,
     Quantity,
     axes_of,
     final,
+    has_stopping_times,
     is_numeric,
     quantities,
     quantity,
     with_axis,
     with_learners,
 )
-from sleepjax.results.statistics import HIGH, LOW, MEAN, NAN_RUNS, band_of, by_run, nan_runs
+from sleepjax.results.statistics import (
+    CENSORED,
+    HIGH,
+    INFINITE_RUNS,
+    LOW,
+    MEAN,
+    NAN_RUNS,
+    band_of,
+    by_run,
+    unusual_runs,
+)
 
 MAX_BAND_POINTS = 2_000
 MAX_DOTS = 200
@@ -53,12 +65,22 @@ class Chart:
         return self.x is None and (self.is_distribution or not is_numeric(self.data[self.along]))
 
     @property
+    def has_lower_bounds(self) -> bool:
+        """Whether it shows stopping times, which are too low where runs are censored."""
+        return self.y.is_capped or (self.x is not None and self.x.is_capped)
+
+    @property
     def x_label(self) -> str:
         """The name of the x axis."""
         return self.x.label if self.x else {"t": "Round t", "learner": ""}.get(self.along, self.along)
 
+    @property
+    def y_label(self) -> str:
+        """The name of the y axis."""
+        return "min(stopping time, t)" if self.y.is_capped and self.along == "t" else self.y.label
+
     def log_x(self, asked: bool | None) -> bool:
-        """Whether the x axis is logarithmic: by default for rates against t, and for values that grow by factors."""
+        """Whether the x axis is logarithmic: by default for rates, runs that stop, and values that grow by factors."""
         if self.is_categorical and asked:
             raise InputError(f"logx needs numbers on the x axis, but this plot shows {self.along!r} as names.")
         if self.is_categorical or self.x:
@@ -69,7 +91,7 @@ class Chart:
         if asked is not None:
             return asked
         if self.along == "t":
-            return self.y.is_rate
+            return self.y.is_rate or has_stopping_times(self.data)
         if len(values) < 3 or values[0] <= 0 or not 16 <= values[-1] / values[0] < np.inf:
             return False
         # The scale on which the values are more evenly spaced.
@@ -79,38 +101,53 @@ class Chart:
     def numbers(self, level: float, band: str | None) -> xr.Dataset:
         """The fields of `over_runs` for all panels and series, and those of `x` with the prefix "x_".
 
-        For a distribution, `MEAN` holds the single runs.
+        For a distribution, `MEAN` holds the single runs. `CENSORED` counts runs at their last checkpoint.
         """
         if self.is_distribution:
             runs = by_run(self.y.of(self.data))
-            left_out = nan_runs(runs.values.reshape(*runs.shape[:-2], -1))
-            numbers = xr.Dataset({MEAN: runs, NAN_RUNS: (runs.dims[:-2], left_out)})
+            counts = unusual_runs(runs.values.reshape(*runs.shape[:-2], -1))
+            numbers = xr.Dataset({MEAN: runs} | {name: (runs.dims[:-2], count) for name, count in counts.items()})
         else:
             numbers = band_of(self.data, self.y, level, band)
         if self.x:
             numbers = numbers.assign({f"x_{k}": v for k, v in band_of(self.data, self.x, level, band).items()})
-            numbers[NAN_RUNS] = xr.ufuncs.maximum(numbers[NAN_RUNS], numbers[f"x_{NAN_RUNS}"])
+            for name in (NAN_RUNS, INFINITE_RUNS):
+                numbers[name] = xr.ufuncs.maximum(numbers[name], numbers[f"x_{name}"])
+        censored = censored_runs(final(self.data), self.x if self.x and self.x.awaits_stop else self.y)
+        if self.along == "t" and "t" in censored.coords:
+            censored = censored.drop_vars("t").where(self.data["t"] == censored["t"].variable, 0)
+        numbers[CENSORED] = censored.variable
         return numbers.expand_dims(
             {dim: self.data[dim].values for dim in axes_of(self.data) if dim not in numbers.dims}
         )
 
     def draw(self, ax: Axes, numbers: xr.Dataset, style: Style, slot: int, slots: int) -> Artist:
         """Draw one series, which is number `slot` of the `slots` that stand side by side at each name."""
+        if self.has_lower_bounds and (is_bound := numbers[CENSORED].values > 0).any():
+            heights = numbers[MEAN].max([dim for dim in RUN_DIMS if dim in numbers.dims]).values
+            places = numbers[f"x_{MEAN}"].values if self.x else self._positions(slot, slots)
+            ax.scatter(places[is_bound], heights[is_bound], 45, "white", marker="^", edgecolors=style.color, zorder=3)
         if self.x:
             numbers = numbers.sortby(self.along) if is_numeric(numbers[self.along]) else numbers
             x = xr.Dataset({name: numbers[f"x_{name}"] for name in (MEAN, LOW, HIGH)})
             return _draw_points(ax, x, numbers, style, joined=True)
-        values = numbers[self.along].values
-        if not self.is_categorical:
-            if len(values) == 1:
-                return _draw_points(ax, values, numbers, style, joined=False)
-            return _draw_curve(ax, values, numbers, style, marked=self.along != "t" and len(values) <= 40)
-        width = (0.8 if self.is_distribution else 0.6) / slots
-        positions = np.arange(len(values)) + (slot - (slots - 1) / 2) * width
+        positions = self._positions(slot, slots)
         if self.is_distribution:
-            runs = numbers[MEAN].transpose(self.along, ...).values.reshape(len(values), -1)
-            return _draw_distributions(ax, positions, runs, style, width=0.8 * width)
-        return _draw_points(ax, positions, numbers, style, joined=False)
+            runs = numbers[MEAN].transpose(self.along, ...).values.reshape(len(positions), -1)
+            return _draw_distributions(ax, positions, runs, style, width=0.8 * self._width(slots))
+        if self.is_categorical or len(positions) == 1:
+            return _draw_points(ax, positions, numbers, style, joined=False)
+        return _draw_curve(ax, positions, numbers, style, marked=self.along != "t" and len(positions) <= 40)
+
+    def _positions(self, slot: int, slots: int) -> np.ndarray:
+        """Where a series' points stand on the x axis."""
+        values = self.data[self.along].values
+        if not self.is_categorical:
+            return values
+        return np.arange(len(values)) + (slot - (slots - 1) / 2) * self._width(slots)
+
+    def _width(self, slots: int) -> float:
+        return (0.8 if self.is_distribution else 0.6) / slots
 
     def set_ticks(self, ax: Axes) -> None:
         """Put names or short numbers on the x axis."""
@@ -133,7 +170,7 @@ def choose_chart(result: xr.Dataset, y: str, x: str, is_distribution: bool) -> C
     shown = quantity(result, y)
     result = with_learners(result)
     is_axis = x == "t" or (x in (*result.coords, *result.dims) and x not in RUN_DIMS)
-    if not is_axis and x not in (*quantities(result), *RATES):
+    if not is_axis and x not in (*quantities(result), *DERIVED):
         raise unknown_name("x axis", x, ["t", *axes_of(result), *quantities(result)])
     measured = None if is_axis else quantity(result, x)
     data = dataclasses.replace(shown, inputs=shown.inputs + (measured.inputs if measured else ())).source(result)

@@ -95,9 +95,11 @@ def new_panels(layout: Arrangement, sharey: bool) -> list[Axes]:
     return panels
 
 
-def label_panels(panels: list[Axes], layout: Arrangement, result: xr.Dataset, x_label: str, y_label: str) -> None:
-    """Title each panel with its settings, and name the axes at the edges of the grid."""
-    shown = (*RUN_DIMS, "t", layout.hue, x_label or "learner")
+def label_panels(
+    panels: list[Axes], layout: Arrangement, result: xr.Dataset, x: str, x_label: str, y_label: str
+) -> None:
+    """Title each panel with its settings, but for that on the `x` axis, and name the axes at the edges of the grid."""
+    shown = (*RUN_DIMS, "t", layout.hue, x)
     fixed = {str(name): 0 for name, values in result.coords.items() if values.size == 1 and name not in shown}
     width = 44 if layout.columns <= 2 else 30
     for position, (ax, point) in enumerate(zip(panels, layout.panels, strict=True)):

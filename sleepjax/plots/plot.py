@@ -30,15 +30,16 @@ from sleepjax.plots.style import (
     shade_styles,
 )
 from sleepjax.results.labels import coordinate_values, fold_learner_axes, join_text, setting_text
-from sleepjax.results.selection import as_result, is_numeric, with_axis
-from sleepjax.results.statistics import BANDS, MEAN, NAN_RUNS, check_level
+from sleepjax.results.remarks import cap_of, count_text
+from sleepjax.results.selection import as_result, default_variable, is_numeric, with_axis
+from sleepjax.results.statistics import BANDS, CENSORED, INFINITE_RUNS, MEAN, NAN_RUNS, check_level
 
 _NAMED_SERIES = 4  # in a note
 
 
 def plot(
     result: xr.Dataset,
-    y: str = "regret",
+    y: str | None = None,
     x: str = "t",
     *,
     kind: str = "curve",
@@ -53,6 +54,8 @@ def plot(
     logy: bool = False,
     sharey: bool | None = None,
     title: str | None = None,
+    xlabel: str | None = None,
+    ylabel: str | None = None,
     ax: Axes | None = None,
     save: str | Path | None = None,
 ) -> Figure:
@@ -61,12 +64,14 @@ def plot(
     An axis that sweeps only some of the learners gives shades of their colours instead. The limits are 35 series and
     64 panels. One panel is 3.4 inches wide, to fit a column of a paper; two or three fit its page. The colours are
     Okabe and Ito's, with further line styles after seven series. Text is shown as typed, unless it is an `sj.tex`.
-    A panel says so if its series leave out runs that are NaN.
+    A panel says so if its series leave out runs that are NaN, or have runs that had not stopped at the cap. Those count
+    as stopping there, and a triangle marks each stopping time that is thus only a lower bound.
 
     Args:
         result: a result of `simulate`, or a selection from one.
-        y: a variable of the result; or `"loss_per_round"`, `"regret_per_round"`, `"fraction_abstained"`,
-            `"coverage"` or `"error"` (the mean loss on rounds with a prediction).
+        y: by default regret, or the loss in a game without it. A variable of the result; or `"loss_per_round"`,
+            `"regret_per_round"`, `"fraction_abstained"`, `"coverage"`, `"error"` (the mean loss on rounds with a
+            prediction) or `"stopped"` (the share of runs that have).
         x: `"t"` for curves; an axis, for final values against it; or a second quantity, as in
             `y="error", x="coverage"`, for final values traced along the costs.
         kind: `"curve"` for means, or `"distribution"` for the final values of single runs: a box for the quartiles,
@@ -83,10 +88,12 @@ def plot(
             number. One that varies by draw is averaged over draws, and one over `t` is read at each horizon when x is
             an axis. The y axis grows by at most the curves' own range to show it; beyond that the panel gives its last
             value, and `logy` helps.
-        logx: a log x axis. By default for rates against `t`, and for axes whose values grow by factors.
+        logx: a log x axis. By default against `t` for rates and runs that stop, and for axes whose values grow by
+            factors.
         logy: a log y axis.
         sharey: one y range for all panels. By default only where learners are in separate panels.
         title: text above the panels.
+        xlabel, ylabel: the names of the axes, in place of those of `x` and `y`.
         ax: matplotlib axes to draw in, for a plot of one panel. A learner keeps its colour throughout a figure.
         save: a file to write, such as `"regret.png"` or `"regret.pdf"`. PDFs embed TrueType fonts, as they do through
             the returned figure's `savefig`, unless that is your own figure.
@@ -103,6 +110,10 @@ def plot(
     level = check_level(level)
     path = None if save is None else check_figure_path(save)
     result = as_result(result)
+    y = default_variable(result) if y is None else y
+    for option, text in (("xlabel", xlabel), ("ylabel", ylabel)):
+        if not isinstance(text, str | None):
+            raise InputError(f"{option} must be text, not {text!r:.60}.")
     for name in (hue, row, col):
         if name is not None:
             result = with_axis(result, name)
@@ -137,7 +148,8 @@ def plot(
         entries = {}
     if overlays:
         entries |= draw_bounds(list(zip(panels, layout.panels, strict=True)), overlays, chart.along, layout.hue, styles)
-    label_panels(panels, layout, chart.data, chart.x_label, chart.y.label)
+    xlabel, ylabel = chart.x_label if xlabel is None else xlabel, chart.y_label if ylabel is None else ylabel
+    label_panels(panels, layout, chart.data, chart.x_label or "learner", xlabel, ylabel)
     _add_legend_and_title(figure, ax, entries, title)
     if path:
         save_figure(figure, path)
@@ -182,7 +194,7 @@ def _draw_panel(
     """Draw each series that has values in this panel. Returns their entries for the legend."""
     lone = {dim: 0 for dim, size in numbers.sizes.items() if size == 1 and dim != chart.along}
     entries = {}
-    left_out = {}
+    shown = {}
     for index in [point[hue]] if hue in point else range(len(styles)):
         if hue == chart.along:
             # The series keeps its own position on the x axis, and is blank at the others.
@@ -192,21 +204,40 @@ def _draw_panel(
         if np.isfinite(series[MEAN]).any():
             slot, slots = (0, 1) if hue in (chart.along, *point) else (index, len(styles))
             entries[styles[index].label] = chart.draw(ax, series, styles[index], slot, slots)
-            if most := int(series[NAN_RUNS].max()):
-                left_out[styles[index].label] = most
-    if left_out:
-        _note_nan_runs(ax, left_out)
+        if series[MEAN].notnull().any():
+            shown[styles[index].label] = series
+    _note_unusual_runs(ax, chart, shown)
     return entries
 
 
-def _note_nan_runs(ax: Axes, counts: dict[str, int]) -> None:
-    """Say which series leave out runs, and the most that each does at any point."""
-    parts = ["Runs left out as NaN"]
+def _note_unusual_runs(ax: Axes, chart: Chart, shown: dict[str, xr.Dataset]) -> None:
+    """Say which series have runs that are censored, NaN or infinite, and the most that each has at any point."""
+    parts = []
+    if censored := {label: _censored_points(chart, one) for label, one in shown.items() if one[CENSORED].sum()}:
+        bound = "\n△ marks a lower bound" if chart.has_lower_bounds else ""
+        cap = cap_of(*censored.values())
+        parts += _listing(f"Censored at {cap}{bound}", {label: count_text(one) for label, one in censored.items()})
+    for field, heading in ((NAN_RUNS, "Runs left out as NaN"), (INFINITE_RUNS, "Infinite runs, not drawn")):
+        counts = {label: f"up to {int(one[field].max()):,}" for label, one in shown.items() if one[field].sum()}
+        parts += _listing(heading, counts) if counts else []
+    if parts:
+        add_note(ax, join_text(parts[1:], escape), 0.03, 0.8, va="top", zorder=0.9)  # under the curves
+
+
+def _censored_points(chart: Chart, series: xr.Dataset) -> xr.DataArray:
+    """A series' censored runs at each of its points, with the cap `t` there."""
+    counts = series[CENSORED]
+    return counts.isel(t=counts.values > 0) if chart.along == "t" else counts
+
+
+def _listing(heading: str, counts: dict[str, str]) -> list[str]:
+    """The parts of a note, each line after a line break."""
+    parts = ["\n", heading]
     for label, count in list(counts.items())[:_NAMED_SERIES]:
-        parts += ["\n", label, ": " if label else "", f"up to {count:,}"]
+        parts += ["\n", label, ": " if label else "", count]
     if len(counts) > _NAMED_SERIES:
         parts.append(f"\nand in {len(counts) - _NAMED_SERIES} more series")
-    add_note(ax, join_text(parts, escape), 0.03, 0.8, va="top", zorder=0.9)  # under the curves
+    return parts
 
 
 def _add_legend_and_title(figure: Figure, ax: Axes | None, entries: dict[str, Artist], title: str | None) -> None:

@@ -14,8 +14,20 @@ import xarray as xr
 from sleepjax.errors import InputError, check_choice, check_count
 from sleepjax.protocol.tex import Tex
 from sleepjax.results.labels import coordinate_values, fold_learner_axes, setting_text
-from sleepjax.results.selection import as_result, axes_of, final, quantity, with_learners
-from sleepjax.results.statistics import HEAVY_TAIL, HIGH, LOW, MEAN, NAN_RUNS, RUNS, check_level, over_runs, tails
+from sleepjax.results.remarks import censored_runs, censoring_note, interval_note, kinds_of_rounds, rounds_text
+from sleepjax.results.selection import Quantity, as_result, axes_of, default_variable, final, quantity, with_learners
+from sleepjax.results.statistics import (
+    CENSORED,
+    HEAVY_TAIL,
+    HIGH,
+    LOW,
+    MEAN,
+    NAN_RUNS,
+    RUNS,
+    check_level,
+    over_runs,
+    tails,
+)
 
 Target = str | os.PathLike[str] | TextIO
 Fields = dict[Hashable, np.ndarray]  # MEAN, LOW, HIGH and so on, each of shape (learners, columns) or (learners,)
@@ -38,11 +50,12 @@ _MARKS = {
     HEAVY_TAIL: (r"\dagger", "The mean rests on a few runs."),
     NAN_RUNS: (r"\ddagger", "The mean leaves out runs that are NaN: up to {:,}."),
 }
+_CENSORED_MARK = r"\S"
 
 
 def latex_table(
     result: xr.Dataset,
-    variable: str = "regret",
+    variable: str | None = None,
     *,
     level: float = 0.95,
     sides: bool = False,
@@ -56,17 +69,18 @@ def latex_table(
 
     A cell is the mean, plus or minus the wider side of `summary`'s interval. The best mean of each column is bold. A
     dagger marks one that rests on a few runs, and a double dagger one that leaves out runs that are NaN, which is never
-    bold. A line under the table names the runs, the level and the comparator.
+    bold. Nor is one with runs that had not stopped at the cap: it has a section sign, and a stopping time is then given
+    as a lower bound. A line under the table names the runs, the level and the comparator.
     Labels and the caption are escaped, unless they were given as `sj.tex`.
 
     Args:
         result: a result of `simulate`, or a selection from one.
-        variable: a variable of the result, or a rate such as `"loss_per_round"`.
+        variable: as for `summary`.
         level: the interval's confidence.
         sides: give each side of the interval, as a superscript and a subscript.
         decimals: by default, enough for two digits of a column's narrowest interval.
         best: `"min"`, `"max"`, or `None` for no bold. By default it is the variable's own: a `Metric`'s `best`, the
-            most for `optimal_plays` and `coverage`, and no bold for pulls, observations or a diagnostic.
+            most for `optimal_plays`, `correct` and `coverage`, and no bold for pulls, observations or a diagnostic.
         caption: puts the tabular in a `table` environment, as does `label`, the name for `\ref`.
         save: a file to write, such as `"regret.tex"`.
 
@@ -79,9 +93,10 @@ def latex_table(
     decimals = None if decimals is None else check_count("decimals", decimals, 0, 15)
     result = with_learners(as_result(result))
     level = check_level(level)
-    chosen = quantity(result, variable)
+    chosen = quantity(result, default_variable(result) if variable is None else variable)
     best = chosen.best if best == "auto" else best
-    last, _ = fold_learner_axes(final(chosen.source(result)), escape)
+    unfolded = final(chosen.source(result))
+    last, _ = fold_learner_axes(unfolded, escape)
     names = coordinate_values(last, "learner")
     axes = [name for name in axes_of(last) if name != "learner"]
     if (count := math.prod(last.sizes[name] for name in axes)) > MAX_COLUMNS:
@@ -90,11 +105,13 @@ def latex_table(
             "Choose some with result.sel."
         )
     values = chosen.of(last)
-    statistics = over_runs(values, level).assign(tails(values))
+    statistics = over_runs(values, level, is_share=chosen.is_share).assign(tails(values))
+    statistics[HEAVY_TAIL] &= not chosen.is_share
+    statistics[CENSORED] = censored_runs(last, chosen)
     sizes = {name: last.sizes[name] for name in ("learner", *axes)}
     fields = {name: field.variable.set_dims(sizes).values.reshape(len(names), -1) for name, field in statistics.items()}
     columns = [
-        _column_cells({name: field[:, n] for name, field in fields.items()}, sides, decimals, best)
+        _column_cells({name: field[:, n] for name, field in fields.items()}, sides, decimals, best, chosen)
         for n in range(count)
     ]
     body = [row(cells) for cells in zip(map(escape, names), *columns, strict=True)]
@@ -102,6 +119,10 @@ def latex_table(
         body = [line + r" \addlinespace[3pt]" for line in body]
     comparator = result.attrs.get("comparator") if "regret" in chosen.inputs else None
     foot = _footnote(last, fields, chosen.label, level, comparator)
+    if note := censoring_note(censored_runs(unfolded, chosen), chosen):
+        foot += f" $^{_CENSORED_MARK}${escape(note)}"
+    if set(kinds_of_rounds(result)) - {"fresh"}:
+        foot = f"{foot} {escape(interval_note(result))}".rstrip()
     caption = caption and escape(caption)
     text = tabular("l" + "r" * count, _head(last, axes, chosen.label), body, caption, label, foot)
     if save is not None:
@@ -126,7 +147,7 @@ def _headings(data: xr.Dataset, name: str) -> list[str]:
     return [escape(setting_text(name, value)) for value in coordinate_values(data, name)]
 
 
-def _column_cells(column: Fields, sides: bool, decimals: int | None, best: str | None) -> list[str]:
+def _column_cells(column: Fields, sides: bool, decimals: int | None, best: str | None, chosen: Quantity) -> list[str]:
     means = column[MEAN]
     below, above = means - column[LOW], column[HIGH] - means
     margins = np.maximum(below, above)
@@ -139,11 +160,14 @@ def _column_cells(column: Fields, sides: bool, decimals: int | None, best: str |
 
     def cell(n: int) -> str:
         if not np.isfinite(means[n]):
-            return "--"
+            return {np.inf: r"$\infty$", -np.inf: r"$-\infty$"}.get(means[n], "--")
         interval = f"^{{+{number(above[n])}}}_{{-{number(below[n])}}}" if sides else rf" \pm {number(margins[n])}"
-        text = f"${number(means[n])}{interval if np.isfinite(margins[n]) else ''}$"
-        text = rf"{{\boldmath{text}}}" if means[n] == winner and not column[NAN_RUNS][n] else text
+        is_censored = column[CENSORED][n] > 0
+        bound = r"\geq " if is_censored and chosen.is_capped else ""
+        text = f"${bound}{number(means[n])}{interval if np.isfinite(margins[n]) else ''}$"
+        text = rf"{{\boldmath{text}}}" if means[n] == winner and not (column[NAN_RUNS][n] or is_censored) else text
         marks = [mark for field, (mark, _) in _MARKS.items() if column[field][n]]
+        marks += [_CENSORED_MARK] if is_censored else []
         if marks:
             text += r"\rlap{" + "".join(f"$^{mark}$" for mark in marks) + "}"
         return text
@@ -165,10 +189,7 @@ def _footnote(last: xr.Dataset, fields: Fields, title: str, level: float, compar
     if not len(runs):
         raise InputError(f"There is nothing to put in a table: {title} has no value.")
     counts = " to ".join(dict.fromkeys(f"{count:,}" for count in (runs.min(), runs.max())))
-    rounds: list[int] = np.unique(last["t"]).tolist() if "t" in last.coords else []
-    when = ""
-    if rounds:
-        when = f" after {rounds[0]:,} rounds" if len(rounds) == 1 else " at each horizon"
+    when = f" {rounds_text(last)}" if "t" in last.coords else ""
     what = "one run" if runs.max() == 1 else f"means of {counts} runs"
     if np.isfinite(fields[LOW]).any():
         what += f", with {100 * level:g}% intervals"

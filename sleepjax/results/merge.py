@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import os
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
@@ -77,7 +78,9 @@ class Part:
 
     @property
     def axes(self) -> list[str]:
-        return [str(dim) for dim in self.result.dims if dim not in (*MERGED_DIMS, "t", "arm")]
+        """The swept axes, which are not an array's own dimensions, such as `action_0`."""
+        dims = [str(dim) for dim in self.result.dims if dim not in (*MERGED_DIMS, "t", "arm")]
+        return [dim for dim in dims if dim in self.settings["axes"] or not re.fullmatch(r".+_\d+", dim)]
 
     @property
     def axes_by_learner(self) -> dict[str, list[str]]:

@@ -4,6 +4,7 @@ A result is an `xarray.Dataset` over (learner, *swept axes, draw, seed, t), and 
 """
 
 import dataclasses
+import json
 from collections.abc import Callable, Hashable, Iterator
 from typing import TypeVar
 
@@ -102,7 +103,8 @@ def final(result: Labelled) -> Labelled:
 
     Returns:
         The same without the dimension `t`. The coordinate `t` says where each value was read. Values past a point's
-        own horizon are NaN in a result, so use this rather than `isel(t=-1)`.
+        own horizon are NaN in a result, so use this rather than `isel(t=-1)`. The `stopping_time` of a run that met
+        the cap stays infinite.
 
     >>> regret = xr.DataArray([[1.0, np.nan], [2.0, 5.0]], {"horizon": [10, 99], "t": [10, 99]})
     >>> final(regret).values
@@ -146,34 +148,72 @@ TOTALS = {
     "pulls": "Pulls",
     "observations": "Observations",
 }
+# Other built-in variables. A user's names are shown as they were typed.
+LABELS = TOTALS | {
+    "optimal_plays": "Optimal plays",
+    "true_means": "True means",
+    "action": "Action",
+    "stopping_time": "Stopping time",
+    "correct": "Share correct",
+    "simple_regret": "Simple regret",
+}
+ANSWERS = ("stopping_time", "correct", "simple_regret")  # of a run as a whole, rather than sums over its rounds
 # Which way is better. Of pulls, observations and diagnostics, neither is.
-BEST = dict.fromkeys(("regret", "loss", "abstained", "expert_regret"), "min") | {"optimal_plays": "max"}
+BEST = dict.fromkeys(("regret", "loss", "abstained", "expert_regret", "stopping_time", "simple_regret"), "min")
+BEST |= dict.fromkeys(("optimal_plays", "correct"), "max")
 
 
 @dataclasses.dataclass(frozen=True)
 class Quantity:
     """What a user may ask for by name: a `formula` of the variables and coordinates named in `inputs`.
 
-    `best` is "min" if less is better, "max" if more is, and None if that is not known.
+    Attributes:
+        best: "min" if less is better, "max" if more is, and None if that is not known.
+        is_share: whether each run's value is 0 or 1.
+        is_capped: whether a run that has not stopped counts as stopping now, which makes its value a lower bound.
+        awaits_stop: whether the value is unfinished in a run that has not stopped.
     """
 
     label: str
     inputs: tuple[str, ...]
     formula: Callable[..., xr.DataArray] = lambda values: values
     best: str | None = None
+    is_share: bool = False
+    is_capped: bool = False
+    awaits_stop: bool = True
 
     @property
     def is_rate(self) -> bool:
         """Whether it is measured per round."""
-        return "t" in self.inputs
+        return "t" in self.inputs and not self.is_capped
 
     def of(self, result: xr.Dataset) -> xr.DataArray:
-        """Its values in float64."""
-        return self.formula(*(result[name].astype(float) for name in self.inputs))
+        """Its values in float64. The input `t` stands for the rounds that each run has played."""
+        inputs = (_rounds_played(result) if name == "t" else result[name] for name in self.inputs)
+        return self.formula(*(values.astype(float) for values in inputs))
 
     def source(self, result: xr.Dataset) -> xr.Dataset:
-        """`result` with only the variables that the formula reads, and those from which `final` finds the horizon."""
-        return result[[name for name in result.data_vars if name in (*self.inputs, "loss", "regret")]]
+        """`result` with only the variables that the formula reads, and those that show where runs end."""
+        return result[[name for name in result.data_vars if name in (*self.inputs, "loss", "regret", "stopping_time")]]
+
+
+def is_built_in(result: xr.Dataset, name: str) -> bool:
+    """Whether `result` has the variable `name`, and it is not a user's `Metric` of that name."""
+    if name not in result.data_vars:
+        return False
+    # The variable's attributes survive renaming and selecting it, and the result's survive arithmetic.
+    metrics = json.loads(result.attrs.get("digests", "{}")).get("metrics", {})
+    return name not in metrics and not (result[name].attrs.get("metric") == name and "digest" in result[name].attrs)
+
+
+def has_stopping_times(result: xr.Dataset) -> bool:
+    """Whether `result` says when its runs stopped."""
+    return is_built_in(result, "stopping_time")
+
+
+def _rounds_played(result: xr.Dataset) -> xr.DataArray:
+    t = result["t"].astype(float)
+    return xr.ufuncs.fmin(result["stopping_time"], t) if has_stopping_times(result) else t
 
 
 def _per_round(total: xr.DataArray, t: xr.DataArray) -> xr.DataArray:
@@ -195,19 +235,47 @@ RATES = {
     "error": Quantity("Error when predicting", ("loss", "abstained", "t", "cost"), _error, "min"),
 }
 
+STOPPED = Quantity(
+    "Share of runs stopped",
+    ("stopping_time",),
+    lambda time: xr.ufuncs.isfinite(time).where(time.notnull()).astype(float),
+    "max",
+    is_share=True,
+    awaits_stop=False,
+)
+DERIVED = RATES | {"stopped": STOPPED}
+
 
 def quantities(result: xr.Dataset) -> dict[str, Quantity]:
     """Everything that `result` can give, by name."""
-    recorded = {str(name): _recorded(str(name), values) for name, values in result.data_vars.items()}
-    rates = {name: rate for name, rate in RATES.items() if all(part in result.variables for part in rate.inputs)}
-    return recorded | {name: rate for name, rate in rates.items() if name not in recorded}
+    recorded = {str(name): _recorded(result, str(name)) for name in result.data_vars}
+    return recorded | {name: one for name, one in DERIVED.items() if name not in recorded and not _lacks(result, one)}
 
 
-def _recorded(name: str, values: xr.DataArray) -> Quantity:
+def _lacks(result: xr.Dataset, derived: Quantity) -> list[str]:
+    return [name for name in derived.inputs if name not in result.coords and not is_built_in(result, name)]
+
+
+def _recorded(result: xr.Dataset, name: str) -> Quantity:
+    values = result[name]
     # Arithmetic may hand a metric's attributes on to another variable, of which they need not be true.
     is_own = values.attrs.get("metric", name) == name and values.attrs.get("best") in DIRECTIONS
     best = values.attrs["best"] if is_own else BEST.get(name)
-    return Quantity(TOTALS.get(name, name.replace("_", " ").capitalize()), (name,), best=best)
+    if not is_built_in(result, name):
+        return Quantity(name, (name,), best=best)
+    # A user may have rescaled these two, after which they are no longer rounds, or zeros and ones.
+    if name == "stopping_time" and "t" in result.coords and values.equals(values.round()):
+        return Quantity(LABELS[name], (name, "t"), xr.ufuncs.minimum, best, is_capped=True)
+    is_share = name == "correct" and bool(values.fillna(0).isin([0, 1]).all())
+    return Quantity(LABELS.get(name, name), (name,), best=best, is_share=is_share)
+
+
+def default_variable(result: xr.Dataset) -> str:
+    """What is shown unless the user says otherwise: regret; the loss, in a game without it; or the only variable."""
+    names = [name for name in ("regret", "loss") if name in result.data_vars]
+    if names:
+        return names[0]
+    return str(next(iter(result.data_vars))) if len(result.data_vars) == 1 else "regret"
 
 
 def quantity(result: xr.Dataset, name: str) -> Quantity:
@@ -215,7 +283,16 @@ def quantity(result: xr.Dataset, name: str) -> Quantity:
     known = quantities(result)
     if isinstance(name, str) and name in known:
         return known[name]
-    if isinstance(name, str) and name in RATES:
-        missing = " and ".join(repr(part) for part in RATES[name].inputs if part not in result.variables)
-        raise InputError(f"{name!r} needs {missing}, which this result does not have.")
+    if name in ("regret", "regret_per_round") and "loss" in known and "regret" not in known:
+        raise InputError(
+            "This result has no regret: a game with its own outcome has one only if it gives Outcome(regret=). "
+            'Ask for "loss" or "loss_per_round".'
+        )
+    if isinstance(name, str) and name in DERIVED:
+        missing = _lacks(result, DERIVED[name])
+        if metrics := [part for part in missing if part in result.data_vars]:
+            raise InputError(f"{name!r} needs the built-in {metrics[0]!r}, but here that is the name of a Metric.")
+        raise InputError(f"{name!r} needs {' and '.join(map(repr, missing))}, which this result does not have.")
+    if name in ANSWERS:
+        raise InputError(f"This result has no {name!r}. Give simulate record=[{name!r}].")
     raise unknown_name("variable", name, known)

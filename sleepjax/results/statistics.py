@@ -5,7 +5,7 @@ Seeds of one draw share its instance, so with several draws only the draws' mean
 
 import numpy as np
 import xarray as xr
-from scipy.special import stdtrit
+from scipy.special import betaincinv, ndtri, stdtrit
 
 from sleepjax.errors import InputError, check_numbers
 from sleepjax.results.selection import RUN_DIMS, Quantity, blocks
@@ -13,7 +13,8 @@ from sleepjax.results.selection import RUN_DIMS, Quantity, blocks
 BANDS = ("interval", "quantile", "sd", None)
 # The fields of an estimate. They are not identifiers, so that an axis may be called "mean" or "low".
 MEAN, LOW, HIGH, RUNS = "(mean)", "(low)", "(high)", "(runs)"
-QUANTILE, HEAVY_TAIL, NAN_RUNS = "(quantile)", "(heavy tail)", "(NaN runs)"
+QUANTILE, HEAVY_TAIL = "(quantile)", "(heavy tail)"
+NAN_RUNS, INFINITE_RUNS, CENSORED = "(NaN runs)", "(infinite runs)", "(censored runs)"
 # The samples whose mean falls short are those that lack the tail, and so understate the skew. Doubling it gives the
 # coverage of a bootstrap-t interval (benchmarks/interval_coverage.py), without resampling at each checkpoint.
 SKEW_FACTOR = 2
@@ -79,11 +80,34 @@ def interval_margins(samples: np.ndarray, level: float) -> tuple[np.ndarray, np.
     return margin * (1 + np.clip(-share, 0, 1)), margin * (1 + np.clip(share, 0, 1))
 
 
+def share_interval(samples: np.ndarray, runs: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+    """Clopper and Pearson's interval for a share of `runs`, from its independent `samples` along the last axis.
+
+    Where samples are draws' means, the number of trials is that which explains their variance (Korn and Graubard 1998).
+    Runs that all agree say nothing of that variance, so each draw is then one trial. Draws' means can be skewed, so
+    their interval is also at least as wide as that of any other mean.
+    """
+    count, share, tail = _count(samples), _mean(samples), (1 - level) / 2
+    with np.errstate(invalid="ignore", divide="ignore"):
+        trials = share * (1 - share) * (ndtri(tail) / half_width(samples, level)) ** 2
+    trials = np.where(count > 1, np.fmin(np.fmax(trials, count), runs), np.nan)
+    hits, misses = trials * share, trials * (1 - share)
+    low = np.where(hits == 0, 0, betaincinv(hits, misses + 1, tail))
+    high = np.where(misses == 0, 1, betaincinv(hits + 1, misses, 1 - tail))
+    below, above = np.where(count < runs, interval_margins(samples, level), 0)
+    return np.minimum(low, share - below).clip(0, 1), np.maximum(high, share + above).clip(0, 1)
+
+
+def unseen_share(count: xr.DataArray, level: float) -> xr.DataArray:
+    """How common a kind of run could be, and still be missed by `count` independent ones."""
+    return 1 - ((1 - level) / 2) ** (1 / count.where(count > 1))
+
+
 def _student(count: np.ndarray, level: float) -> np.ndarray:
     return stdtrit(np.maximum(count - 1, 1), (1 + level) / 2)
 
 
-def over_runs(values: xr.DataArray, level: float, band: str | None = "interval") -> xr.Dataset:
+def over_runs(values: xr.DataArray, level: float, band: str | None = "interval", is_share: bool = False) -> xr.Dataset:
     """The `MEAN` of float64 `values` over runs, the ends `LOW` and `HIGH` of a band, and the number of `RUNS`.
 
     Runs that are NaN are left out, and counted as `NAN_RUNS`. The band is NaN where there is no spread to measure.
@@ -94,20 +118,25 @@ def over_runs(values: xr.DataArray, level: float, band: str | None = "interval")
     mean = _mean(independent)
     if band == "quantile":
         low, high = _quantiles(runs, [(1 - level) / 2, (1 + level) / 2])
+    elif band == "interval" and is_share:
+        low, high = share_interval(independent, _count(runs), level)
     elif band == "interval":
         below, above = interval_margins(independent, level)
         low, high = mean - below, mean + above
     else:
         margin = _sd(runs) if band == "sd" else np.nan
         low, high = mean - margin, mean + margin
-    fields = {MEAN: mean, LOW: low, HIGH: high, RUNS: _count(runs), NAN_RUNS: nan_runs(runs)}
+    fields = {MEAN: mean, LOW: low, HIGH: high, RUNS: _count(runs)} | unusual_runs(runs)
     return xr.Dataset({name: (values.dims[:-2], field) for name, field in fields.items()}, values.coords)
 
 
-def nan_runs(runs: np.ndarray) -> np.ndarray:
-    """How many runs along the last axis a mean leaves out. Where all are NaN, as past a horizon, there is no mean."""
+def unusual_runs(runs: np.ndarray) -> dict[str, np.ndarray]:
+    """How many runs along the last axis are `INFINITE_RUNS`, and how many are `NAN_RUNS` that a mean leaves out.
+
+    Where all are NaN, as past a horizon, there is no mean.
+    """
     count = _count(runs)
-    return np.where(count > 0, runs.shape[-1] - count, 0)
+    return {NAN_RUNS: np.where(count > 0, runs.shape[-1] - count, 0), INFINITE_RUNS: np.isinf(runs).sum(-1)}
 
 
 def tails(values: xr.DataArray, quantile: float = 0.99) -> xr.Dataset:
@@ -126,8 +155,9 @@ def tails(values: xr.DataArray, quantile: float = 0.99) -> xr.Dataset:
 def band_of(result: xr.Dataset, quantity: Quantity, level: float, band: str | None = "interval") -> xr.Dataset:
     """`over_runs` of a quantity, a few checkpoints at a time so that no large float64 copy is made."""
     if "t" not in result.dims:
-        return over_runs(quantity.of(result), level, band)
-    parts = [over_runs(quantity.of(result.isel(block)), level, band) for block in blocks(result, "t")]
+        return over_runs(quantity.of(result), level, band, quantity.is_share)
+    pieces = (result.isel(block) for block in blocks(result, "t"))
+    parts = [over_runs(quantity.of(piece), level, band, quantity.is_share) for piece in pieces]
     if "t" not in parts[0].dims:
         return parts[0].expand_dims(t=result["t"].values)
     return xr.concat(parts, "t", data_vars="all", coords="minimal", compat="override", join="override")
@@ -161,5 +191,8 @@ def _quantiles(samples: np.ndarray, levels: list[float]) -> np.ndarray:
         chosen = chosen & (count > 1)
         if chosen.any():
             with np.errstate(invalid="ignore"):  # between two infinities
-                ends[:, chosen] = quantile(rows[chosen], levels, axis=1)
+                found = quantile(rows[chosen], levels, axis=1)
+            if np.isposinf(rows).any():  # NumPy gives NaN for some quantiles next to an infinity.
+                found = np.where(np.isnan(found), quantile(rows[chosen], levels, axis=1, method="higher"), found)
+            ends[:, chosen] = found
     return ends.reshape(len(levels), *samples.shape[:-1])

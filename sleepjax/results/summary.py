@@ -6,13 +6,17 @@ import numpy as np
 import xarray as xr
 
 from sleepjax.errors import InputError, check_choice
+from sleepjax.results.remarks import censored_runs, censoring_note
 from sleepjax.results.selection import (
+    ANSWERS,
     RUN_DIMS,
     Quantity,
     as_result,
     axes_of,
     blocks,
+    default_variable,
     final,
+    is_built_in,
     is_numeric,
     quantities,
     quantity,
@@ -33,23 +37,26 @@ from sleepjax.results.statistics import (
     over_runs,
     replicates,
     tails,
+    unseen_share,
 )
 from sleepjax.results.table import ResultTable, check_column_names, interval_columns, tabulate
 
 
 def summary(
-    result: xr.Dataset, variable: str = "regret", *, level: float = 0.95, quantile: float = 0.99
+    result: xr.Dataset, variable: str | None = None, *, level: float = 0.95, quantile: float = 0.99
 ) -> ResultTable:
     """Final means over runs: a row for each learner, at each point of the axes that touch it.
 
     The interval comes from the draws' means where there are several draws, since a draw's seeds share its instance, and
     otherwise from the seeds. It is Student's t, widened on the side of the runs' skew by twice the Cornish-Fisher
     term, up to double. A single run has none (NaN). Runs without a value (NaN) are left out and counted,
-    and one that `xr.concat` has repeated counts once.
+    and one that `xr.concat` has repeated counts once. `"correct"` and `"stopped"` are shares of the runs, and get
+    Clopper and Pearson's interval. A line under the table, `attrs["interval"]`, says what the runs differ in.
 
     Args:
         result: a result of `simulate`, or a selection from one.
-        variable: a variable of the result, or a rate, which is worked out for each run and then averaged:
+        variable: by default regret, or the loss in a game without it. Any variable of the result; `"stopped"`; or a
+            rate, which is worked out for each run, over the rounds that it played, and then averaged:
             `"loss_per_round"`, and likewise for regret, expert regret, pulls and observations; `"fraction_abstained"`;
             `"coverage"`, the share of rounds with a prediction; or `"error"`, the mean loss on those rounds.
         level: the interval's confidence.
@@ -64,6 +71,11 @@ def summary(
         If some runs are NaN, `nan_runs` says how many each row leaves out. `attrs["comparator"]` names what regret is
         measured against, and `attrs["best"]` is "min" or "max" where it is known which is better.
 
+        If some runs had not stopped at the cap, `censored` counts them. Their mean `stopping_time` is then infinite, as
+        is the top of its interval, and `stopping_time_at_least` counts them as stopping at the cap. The
+        `stopping_time_median` is exact while most runs stop. Other variables count such runs as they stood, and
+        `correct_if_stopped` and `simple_regret_if_stopped` are the means over the others.
+
     >>> result = xr.Dataset({"regret": (("seed", "t"), [[1.0, 4.0], [2.0, 6.0]])}, {"t": [10, 100]})
     >>> summary(result).round(1)
          t  regret  regret_low  regret_high  regret_q99  runs  heavy_tail
@@ -75,37 +87,62 @@ def summary(
     result = as_result(result)
     level = check_level(level)
     quantile = check_level(quantile, "quantile")
+    variable = default_variable(result) if variable is None else variable
     chosen = quantity(result, variable)
     known = quantities(result)
     last = final(result)
-    statistics = band_of(last, chosen, level).assign(tails(chosen.of(last), quantile))
+    statistics = band_of(last, chosen, level)
+    censored = censored_runs(last, chosen)
     columns = interval_columns(variable, statistics)
+    is_answer = variable in ANSWERS and is_built_in(last, variable)
+    if chosen.is_capped:
+        columns |= _stopping_time_columns(last, statistics, censored)
+    elif is_answer and variable != "stopping_time" and censored.any():
+        if_stopped = chosen.of(last).where(last["stopping_time"] < np.inf)
+        columns[f"{variable}_if_stopped"] = over_runs(if_stopped, level, band=None)[MEAN]
+    is_heavy = xr.DataArray(False)
+    if not chosen.is_share:
+        runs = last[variable].astype(float) if chosen.is_capped else chosen.of(last)
+        if chosen.best == "max":
+            columns[f"{variable}_q{100 * (1 - quantile):g}"] = tails(runs, 1 - quantile)[QUANTILE]
+        tail = tails(runs, quantile)
+        columns[f"{variable}_q{100 * quantile:g}"], is_heavy = tail[QUANTILE], tail[HEAVY_TAIL]
     left_out = statistics[NAN_RUNS]
-    if chosen.best == "max":
-        columns[f"{variable}_q{100 * (1 - quantile):g}"] = tails(chosen.of(last), 1 - quantile)[QUANTILE]
-    columns[f"{variable}_q{100 * quantile:g}"] = statistics[QUANTILE]
-    for name in ("loss_per_round", "fraction_abstained"):
+    for name in () if is_answer or chosen.is_share else ("loss_per_round", "fraction_abstained"):
         if name in known and name != variable:
             rate = band_of(last, known[name], level, band=None)
             columns[name] = rate[MEAN]
             left_out = xr.ufuncs.maximum(left_out, rate[NAN_RUNS])
-    columns |= {"runs": statistics[RUNS], "nan_runs": left_out, "heavy_tail": statistics[HEAVY_TAIL]}
-    return tabulate(columns, result, level, best=chosen.best)
+    columns |= {"runs": statistics[RUNS], "censored": censored, "nan_runs": left_out, "heavy_tail": is_heavy}
+    return tabulate(columns, result, level, best=chosen.best, censoring=censoring_note(censored, chosen))
+
+
+def _stopping_time_columns(last: xr.Dataset, capped: xr.Dataset, censored: xr.DataArray) -> dict[str, xr.DataArray]:
+    """What can be said of stopping times, given the statistics of those that are `capped`."""
+    columns = {
+        "stopping_time": capped[MEAN].where(censored == 0, np.inf),
+        "stopping_time_high": capped[HIGH].where(censored == 0, np.inf),
+    }
+    if censored.any():
+        columns["stopping_time_at_least"] = capped[MEAN]
+    return columns | {"stopping_time_median": tails(last["stopping_time"].astype(float), 0.5)[QUANTILE]}
 
 
 def compare(
-    result: xr.Dataset, a: str | None = None, b: str | None = None, variable: str = "regret", *, level: float = 0.95
+    result: xr.Dataset, a: str | None = None, b: str | None = None, variable: str | None = None, *, level: float = 0.95
 ) -> ResultTable:
     """The final value of learner `a` minus that of learner `b`, run by run, with an interval for its mean.
 
     Learners meet the same losses, awake sets and edges in a run, so the noise that they share cancels. The interval
-    is made as in `summary`, and stands alone: none is widened for the number of rows.
+    is made as in `summary`, and stands alone: none is widened for the number of rows. A line under the table,
+    `attrs["interval"]`, says what it is over. On a fixed table that is only the simulation's coin flips, so it does not
+    say who would win on other rows.
 
     Args:
         result: a result of `simulate` with two learners or more.
         a: a learner's label. Left out, every other learner in turn.
         b: the baseline's label. Left out, every other learner in turn; with `a` left out too, every pair once.
-        variable: a variable of the result, or a rate such as `"loss_per_round"`.
+        variable: as for `summary`.
         level: the interval's confidence.
 
     Returns:
@@ -114,6 +151,10 @@ def compare(
         the learner that the whole interval favours, if either. `nan_runs` counts pairs that are left out because one
         of the two is NaN, if there are any; such a row names no better learner.
 
+        `censored` and `baseline_censored` count runs that had not stopped at the cap, if there are any. A difference of
+        stopping times is then unbounded on that learner's side, and `difference_capped` counts them as stopping at the
+        cap. For another variable, such a row names no better learner.
+
     >>> result = xr.Dataset({"regret": (("learner", "seed"), [[1.0, 50.0], [3.0, 52.0]])}, {"learner": ["A", "B"]})
     >>> compare(result)
       learner baseline  difference  difference_low  difference_high  runs better
@@ -121,28 +162,57 @@ def compare(
     """
     result = as_result(result)
     level = check_level(level)
+    variable = default_variable(result) if variable is None else variable
     chosen = quantity(result, variable)
     if result.sizes.get("learner", 1) < 2:
         raise InputError("compare needs a result with at least two learners.")
     check_column_names(["baseline"], result)
     labels = result["learner"].values.tolist()
     pairs = _pairs(labels, a, b)
-    values = chosen.of(final(chosen.source(result)))
+    last = final(chosen.source(result))
+    values = chosen.of(last)
     if "learner" not in values.dims:
         raise InputError(f"{variable!r} does not depend on the learner, so there is nothing to compare.")
     if "t" in values.coords and "learner" in values["t"].dims:
         raise InputError("The learners end at different rounds. Choose one to compare them at, with result.sel(t=...).")
     runs = {label: values.isel(learner=position, drop=True) for position, label in enumerate(labels)}
-    parts = [over_runs(runs[first] - runs[second], level) for first, second in pairs]
+    parts = [_difference(runs[first] - runs[second], chosen, level) for first, second in pairs]
     statistics = xr.concat(parts, "learner", data_vars="all", coords="minimal", compat="override", join="override")
     firsts, seconds = map(list, zip(*pairs, strict=True))
     statistics = statistics.assign_coords(
         learner=("learner", firsts, result["learner"].attrs), baseline=("learner", seconds)
     )
-    columns = interval_columns("difference", statistics) | {"runs": statistics[RUNS], "nan_runs": statistics[NAN_RUNS]}
+    censored = censored_runs(last, chosen).broadcast_like(last["learner"])
+    own, baselines = (
+        censored.sel(learner=side).assign_coords(learner=firsts).where(statistics[RUNS] > 0, 0)
+        for side in (firsts, seconds)
+    )
+    is_cut_short, capped = (own > 0) | (baselines > 0), {}
+    if chosen.is_capped and is_cut_short.any():
+        capped = {"difference_capped": statistics[MEAN]}
+        statistics[MEAN] = statistics[MEAN] + xr.where(own > 0, np.inf, 0) - xr.where(baselines > 0, np.inf, 0)
+        statistics[LOW] = statistics[LOW].where(baselines == 0, -np.inf)
+        statistics[HIGH] = statistics[HIGH].where(own == 0, np.inf)
+    columns = interval_columns("difference", statistics) | capped
+    columns |= {"runs": statistics[RUNS], "censored": own, "baseline_censored": baselines}
+    columns["nan_runs"] = statistics[NAN_RUNS]
     if chosen.best:
-        columns["better"] = _better_learner(statistics, chosen.best)
-    return tabulate(columns, result, level, who=("learner", "baseline"), best=chosen.best)
+        columns["better"] = _better_learner(statistics, chosen.best).where(chosen.is_capped | ~is_cut_short, "")
+    note = censoring_note(censored.sel(learner=list(dict.fromkeys(firsts + seconds))), chosen)
+    note = note if is_cut_short.any() else ""
+    return tabulate(columns, result, level, who=("learner", "baseline"), best=chosen.best, censoring=note)
+
+
+def _difference(differences: xr.DataArray, chosen: Quantity, level: float) -> xr.Dataset:
+    """`over_runs` of paired differences. Shares that happen to agree in every run are not known to be equal."""
+    with np.errstate(invalid="ignore"):  # between infinities of both signs
+        found = over_runs(differences, level)
+    if chosen.is_share:
+        trials = found[RUNS].where(found[HIGH] > found[LOW], replicates(differences).count("seed"))
+        unseen = unseen_share(trials, level)
+        found[LOW] = xr.ufuncs.minimum(found[LOW], found[MEAN] - unseen).clip(min=-1)
+        found[HIGH] = xr.ufuncs.maximum(found[HIGH], found[MEAN] + unseen).clip(max=1)
+    return found
 
 
 def _better_learner(difference: xr.Dataset, best: str) -> xr.DataArray:
@@ -168,7 +238,7 @@ def _pairs(labels: list[str], a: str | None, b: str | None) -> list[tuple[str, s
 
 
 def fit_exponent(
-    result: xr.Dataset, over: str = "horizon", variable: str = "regret", *, level: float = 0.95
+    result: xr.Dataset, over: str = "horizon", variable: str | None = None, *, level: float = 0.95
 ) -> ResultTable:
     """The least-squares slope of log mean final regret against the log of an axis: p in regret = C * over^p.
 
@@ -178,17 +248,17 @@ def fit_exponent(
 
     Args:
         result: a result of `simulate` that sweeps `over`. Select the range to fit with `result.sel`.
-            A mean that is not positive is refused.
+            A mean that is not positive is refused, and so are stopping times that met the cap.
         over: a numeric axis. `"horizon"` finds a swept horizon under any name. `"t"` fits along the checkpoints,
             which gives the growth with the horizon only for learners that are not tuned to it; cut off the
             early rounds then.
-        variable: a variable of the result, or a rate such as `"regret_per_round"`.
+        variable: as for `summary`.
         level: the interval's confidence.
 
     Returns:
         A DataFrame with the columns `learner`, the other axes, `exponent`, `exponent_low`, `exponent_high`,
         `constant` (C), `points` (values of `over` in the fit) and `runs`; and `nan_runs`, if some runs are NaN at
-        every point and so are left out.
+        every point and so are left out, and `censored`, the most runs at any point that had not stopped at the cap.
 
     >>> result = xr.Dataset({"regret": ("K", [6.0, 12.0, 24.0])}, {"K": [4, 16, 64]})
     >>> fit_exponent(result, over="K")[["exponent", "constant"]].round(3)
@@ -197,6 +267,7 @@ def fit_exponent(
     """
     result = as_result(result)
     level = check_level(level)
+    variable = default_variable(result) if variable is None else variable
     chosen = quantity(result, variable)
     data = chosen.source(result)
     if over != "t":
@@ -205,6 +276,10 @@ def fit_exponent(
     data = with_axis(data, over)
     _check_log_axis(data, over)
     data = data.drop_vars(RUN_DIMS, errors="ignore")
+    censored = censored_runs(data if chosen.is_capped else final(data), chosen)
+    note = censoring_note(censored, chosen)
+    if note and chosen.is_capped:
+        raise InputError(f"{note} An exponent needs the mean itself: raise the horizon, or leave those points out.")
     _check_same_runs(data, chosen, over, variable)
     statistics = band_of(data, chosen, level, band=None)
     _check_positive_means(statistics[MEAN], variable)
@@ -219,7 +294,8 @@ def fit_exponent(
     columns = interval_columns("exponent", xr.Dataset({MEAN: slope, LOW: slope - margin, HIGH: slope + margin}))
     columns["constant"] = np.exp(log_mean.mean(over) - slope * log_x.mean(over))
     counts = {"runs": statistics[RUNS].max(over), "nan_runs": statistics[NAN_RUNS].max(over)}
-    return tabulate(columns | {"points": log_mean.count(over)} | counts, result, level)
+    counts["censored"] = censored.max(over) if over in censored.dims else censored.drop_vars("t", errors="ignore")
+    return tabulate(columns | {"points": log_mean.count(over)} | counts, result, level, censoring=note)
 
 
 def _jackknife(data: xr.Dataset, chosen: Quantity, over: str, weights: xr.DataArray, level: float) -> xr.DataArray:
@@ -286,10 +362,10 @@ def _check_same_runs(data: xr.Dataset, chosen: Quantity, over: str, variable: st
 
 
 def _check_positive_means(mean: xr.DataArray, variable: str) -> None:
-    if (mean <= 0).any():
-        point = mean[np.unravel_index((mean <= 0).values.argmax(), mean.shape)]
+    if (is_unfit := (mean <= 0) | (mean == np.inf)).any():
+        point = mean[np.unravel_index(is_unfit.values.argmax(), mean.shape)]
         where = ", ".join(f"{dim}={point[dim].item()!r}" for dim in mean.dims)
         raise InputError(
-            f"An exponent needs a positive mean {variable}, but it is {point.item():g} at {where}. "
+            f"An exponent needs a positive mean {variable} that is finite, but it is {point.item():g} at {where}. "
             "Leave such points out with result.sel or result.drop_sel."
         )

@@ -3,8 +3,9 @@
 import html
 import numbers
 import re
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,10 @@ from sleepjax.errors import InputError, check_choice, first_few
 from sleepjax.protocol.tex import Tex
 from sleepjax.results import latex
 from sleepjax.results.labels import learner_notes, tex_values, unused_axes
+from sleepjax.results.remarks import interval_note, kinds_of_rounds
 from sleepjax.results.statistics import HIGH, LOW, MEAN
 
+CENSORED_COLUMNS = ("censored", "baseline_censored")
 FORMULA_START = re.compile(r"[\t\r\n]|\s*[=+\-@]")
 
 
@@ -33,18 +36,26 @@ class ResultTable(pd.DataFrame):
     def __repr__(self) -> str:
         # pandas would fit a terminal by hiding the middle columns, which hold the estimates.
         with pd.option_context("display.max_columns", 30, "display.width", 160):
-            return "\n".join([super().__repr__(), *self._nan_note()])
+            return "\n".join([super().__repr__(), *self._remarks("nan_runs", "censored", "interval")])
 
     def _repr_html_(self) -> str | None:
         text = super()._repr_html_()
-        return text and text + "".join(f"<p>{html.escape(note)}</p>" for note in self._nan_note())
+        remarks = self._remarks("nan_runs", "censored", "interval")
+        return text and text + "".join(f"<p>{html.escape(remark)}</p>" for remark in remarks)
 
-    def _nan_note(self) -> list[str]:
-        """The warning about NaN runs, if any. It is kept in `attrs`, since a pivot drops the column `nan_runs`."""
-        return [self.attrs["nan_runs"]] if "nan_runs" in self.attrs else []
+    def _remarks(self, *names: str) -> list[str]:
+        """The sentences under the table. They are kept in `attrs`, since a pivot drops columns such as `nan_runs`."""
+        return [self.attrs[name] for name in names if name in self.attrs]
+
+    def pivot(self, **options: Any) -> Self:
+        """As in pandas, which would drop the sentences under the table."""
+        return super().pivot(**options).__finalize__(self)
 
     def to_csv(self, path_or_buf: latex.Target | None = None, **options: Any) -> str | None:
         """As in pandas, but without row numbers, and with a ' before text that a spreadsheet would run as a formula."""
+        written = self.columns if options.get("columns") is None else pd.Index(options["columns"])
+        if "censored" in self.attrs and not written.get_level_values(0).isin(CENSORED_COLUMNS).any():
+            warnings.warn(f"This CSV lacks the column `censored`. {self.attrs['censored']}", stacklevel=2)
         safe = pd.DataFrame(self).rename(index=_quote_formula, columns=_quote_formula)
         safe = safe.rename_axis(
             index=[*map(_quote_formula, safe.index.names)], columns=[*map(_quote_formula, safe.columns.names)]
@@ -96,7 +107,7 @@ class ResultTable(pd.DataFrame):
             name: note for name, note in self.attrs.get("notes", {}).items() if name in shown and note not in shown
         }
         said = [f"{escape(name)}: {escape(note)}." for name, note in notes.items()]
-        foot = " ".join([*said, *map(escape, self._nan_note())])
+        foot = " ".join([*said, *map(escape, self._remarks("nan_runs", "censored"))])
         text = latex.tabular(alignment, head, [*map(latex.row, zip(*cells, strict=True))], caption, label, foot)
         if buf is None:
             return text
@@ -133,13 +144,15 @@ def tabulate(
     level: float,
     who: Sequence[str] = ("learner",),
     best: str | None = None,
+    censoring: str = "",
 ) -> ResultTable:
     """One row for each point of `columns`, led by its coordinates. Those in `who` name the row's learners.
 
     A learner gets one row, with a blank, for all the values of an axis that does not apply to it. The column
-    `nan_runs` is kept only if there are any.
+    `nan_runs` is kept only if there are any, and those of censored runs only with a remark on their `censoring`.
     """
     columns = {name: values for name, values in columns.items() if name != "nan_runs" or values.any()}
+    columns = {name: values for name, values in columns.items() if name not in CENSORED_COLUMNS or censoring}
     first = next(iter(columns.values()))
     check_column_names(columns, first)
     who = [name for name in who if name in first.coords]
@@ -156,6 +169,9 @@ def tabulate(
             table[heading] = [notes.get(label, "") for label in table[name]]
     marked = [text for name in result.coords for text in tex_values(result, str(name))]
     attrs = {"comparator": result.attrs.get("comparator"), "notes": notes, "tex": marked, "best": best}
+    attrs |= {"censored": censoring, "interval": interval_note(result)}
+    if attrs["interval"] and kinds_of_rounds(result) == ["given"]:  # A column, so that a CSV says it too.
+        table["interval_over"] = "coin flips, not rows"
     if "nan_runs" in columns:
         names = table.loc[table["nan_runs"] > 0, who].astype(str).to_numpy().tolist()
         whose = first_few(list(dict.fromkeys(map(" against ".join, names))), 8)
@@ -220,6 +236,8 @@ def _latex_column(
         if pd.isna(cell) is True:
             return na_rep
         if is_float(cell):
+            if np.isinf(cell):
+                return r"$\infty$" if cell > 0 else r"$-\infty$"
             text = float_format % cell if isinstance(float_format, str) else float_format(cell)
             return re.sub("^-", "$-$", escape(text))
         return escape(cell)

@@ -17,7 +17,8 @@ from sleepjax.protocol.axes import Axis, find_axes, substitute
 from sleepjax.protocol.keys import Key, key_words
 from sleepjax.protocol.learner import AnyLearner
 from sleepjax.protocol.problem import DIRECTIONS, Metric
-from sleepjax.results.selection import BEST, RATES, RUN_DIMS, final, is_numeric, quantity
+from sleepjax.results.remarks import censored_runs, censoring_note
+from sleepjax.results.selection import ANSWERS, BEST, DERIVED, RUN_DIMS, default_variable, final, is_numeric, quantity
 
 
 class Tuned(dict[str, Any]):
@@ -43,7 +44,7 @@ def tune(
     seeds: int | Sequence[int],
     draws: int | Sequence[int] = 1,
     key: Key = 0,
-    variable: str = "regret",
+    variable: str | None = None,
     best: str | None = None,
     per: str | Sequence[str] | None = None,
     checkpoints: Checkpoints = 1,
@@ -60,12 +61,13 @@ def tune(
     axis brings a warning, since a better one may lie beyond.
 
     Settings are compared on the same runs. Runs that are NaN at every setting are left out, and a setting with other
-    runs that are NaN is passed over. Both bring a warning.
+    runs that are NaN is passed over. Both bring a warning. So do runs that had not stopped at the cap, and by
+    `"stopping_time"` a setting with any such run is passed over.
 
     Args:
         learners: a list, or a dict from labels to learners. One without axes of its own is returned as it is.
         env, horizon: as for `simulate`. Where they are swept, a setting is judged by its mean over their points.
-        variable: what to judge by: a variable of the result, or a rate such as `"loss_per_round"`.
+        variable: what to judge by, as for `summary`: by default regret, or the loss in a game without it.
         best: `"min"` or `"max"`. By default the variable's own; pulls, observations and diagnostics have none.
         per: an axis of the environment or the horizon, or a list of them, to choose anew at each value. `simulate`
             then finds each point's setting by its label or value, in any order, and refuses a point that has none.
@@ -87,9 +89,12 @@ def tune(
         "key": _held_out_key(key),
         "axes": axes,
     }
+    record = check_record(record)
+    if variable in ANSWERS and variable not in (getattr(one, "name", one) for one in record):
+        record = (*record, variable)
     options |= {"checkpoints": checkpoints, "record": record, "batch_size": batch_size, "progress": progress}
     per = [per] if isinstance(per, str) else list(dict.fromkeys([] if per is None else per))
-    sign = 1 if _direction(variable, record, best) == "min" else -1
+    sign = 1 if _direction("loss" if variable is None else variable, record, best) == "min" else -1
     grids = {label: Grid({label: learner}, env, horizon, axes) for label, learner in by_label(learners).items()}
     for grid in grids.values():
         for name in per:
@@ -100,7 +105,8 @@ def tune(
         messages: list[str] = []
         if own := own_axes(grids[label]):
             tuned.results[label] = result = simulate({label: learner}, env, **options)
-            scores = sign * _scores(label, result, variable, own, per, messages)
+            judged_by = default_variable(result) if variable is None else variable
+            scores = sign * _scores(label, result, judged_by, own, per, messages)
             tuned[label], tuned.chosen[label] = _best_per(label, grids[label], scores, per, {}, messages)
         for message in messages:
             warnings.warn(message, stacklevel=2)
@@ -110,7 +116,7 @@ def tune(
 def _direction(variable: str, record: Record, best: str | None) -> str:
     """Whether the least or the most of `variable` is best. It is decided before anything is run."""
     check_choice("best", best, (*DIRECTIONS, None))
-    known: dict[str, str | None] = {name: rate.best for name, rate in RATES.items()} | BEST
+    known: dict[str, str | None] = {name: rate.best for name, rate in DERIVED.items()} | BEST
     for one in check_record(record):
         known |= {one.name: one.best} if isinstance(one, Metric) else {one: BEST.get(one)}
     check_choice("variable", variable, known)
@@ -134,7 +140,8 @@ def _scores(
     label: str, result: xr.Dataset, variable: str, own: list[str], per: list[str], messages: list[str]
 ) -> xr.DataArray:
     """The mean final value along the axes `own` and `per`. NaN where a setting lacks runs that others have."""
-    values = quantity(result, variable).of(final(result))
+    chosen, last = quantity(result, variable), final(result)
+    values = chosen.of(last)
     others = [dim for dim in values.dims if dim not in (*own, *per, *RUN_DIMS)]
     counted = values.notnull().any(own)
     lacking = (values.isnull() & counted).any([*others, *RUN_DIMS])
@@ -145,6 +152,15 @@ def _scores(
             f"{label}'s {variable} is NaN in some runs at {int(lacking.sum()):,} of {lacking.size:,} settings, "
             "which are passed over."
         )
+    censored = censored_runs(last, chosen)
+    if note := censoring_note(censored, chosen):
+        if chosen.is_capped:
+            is_unknown = (censored > 0).any(others)
+            if is_unknown.all(own).any():
+                raise InputError(f"{label} cannot be tuned, since no setting stops in all its runs. {note}")
+            lacking = lacking | is_unknown
+            note += f" So {int(is_unknown.sum()):,} of {is_unknown.size:,} settings are passed over."
+        messages.append(note)
     return values.mean(RUN_DIMS).mean(others).where(~lacking)
 
 

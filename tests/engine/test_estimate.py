@@ -11,6 +11,7 @@ from sleepjax import machine
 from sleepjax.engine import estimate
 from sleepjax.engine.sweeps.program import Program
 from sleepjax.engine.sweeps.sweep import Budget
+from tests.engine import test_stopping as stopping
 from tests.engine.helpers import ENV, SMALL, compilations
 
 
@@ -90,3 +91,11 @@ def test_a_schedulers_limits_are_kept(membership, files, tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "_CGROUP", tmp_path)
     monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
     assert (machine.usable_cores(), machine.total_memory(), machine.free_memory()) == (1, 10**6, 0)
+
+
+@pytest.mark.parametrize("lead", [3.0, 1e9])
+def test_a_cap_gives_an_upper_bound(lead):
+    guess = sj.estimate(stopping.Race(lead), stopping.ENV, horizon=10**8, seeds=16)
+    assert str(guess).startswith("16 runs, at most 1,600,000,000 rounds: at most about ")
+    assert guess.is_capped
+    assert guess.seconds > guess.compiling

@@ -12,7 +12,10 @@ from sleepjax.engine.sweeps.sweep import Sweep
 from sleepjax.engine.sweeps.tiles import Group, Tile
 from sleepjax.errors import InputError, readable_bytes
 from sleepjax.machine import free_memory
-from sleepjax.protocol.problem import Metric
+from sleepjax.problems.bandit.changing import Adversarial
+from sleepjax.problems.bandit.losses import Losses, Table
+from sleepjax.protocol.learner import is_built_in
+from sleepjax.protocol.problem import Instance, Metric
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -76,6 +79,16 @@ def _check_cost_axis(grid: Grid) -> None:
                 f"The axis 'cost' shows {shown:g} where abstaining costs {cost:g}. "
                 "Give all its uses the same costs, or give it another name."
             )
+
+
+def _kind_of_rounds(instance: Instance) -> str:
+    """Whether runs meet "fresh" losses, or fixed data in one of `rows.ORDERS`. Of a user's own code it is not known."""
+    losses = getattr(instance, "losses", None)
+    if not is_built_in(instance) or (isinstance(losses, Losses) and not is_built_in(losses)):
+        return ""
+    if not isinstance(losses, Losses):
+        return getattr(instance, "order", "")
+    return "given" if isinstance(losses, Table | Adversarial) else getattr(losses, "order", "fresh")
 
 
 def result_bytes(variables: dict[str, Variable]) -> int:
@@ -161,6 +174,8 @@ class Result:
             result["optimal_plays"].attrs.update(metric="optimal_plays", best="max")
         if "correct" in result and "correct" in sweep.record:
             result["correct"].attrs.update(best="max")
+        if all(kinds := sorted({_kind_of_rounds(instance) for instance in sweep.drawer.first})):
+            result["seed"].attrs.update(rounds=" ".join(kinds))
         return result
 
     def _costs(self) -> tuple[list[str], np.ndarray] | None:
