@@ -103,7 +103,7 @@ def test_other_experiments_are_refused_by_name():
     other_env = sj.Environment(sj.Bernoulli(sj.RandomMeans(4)), awake=ENV.awake)
     for other, message in [
         (simulate(seeds=[1, 2]), "result 1 and result 2 overlap: both hold draw 4, seed 1 of 'AUER-N'"),
-        (simulate(learners=sj.AUERN(beta=1), **more), "Its AUER-N.beta is 1, not 5"),
+        (simulate(learners=sj.AUERN(beta=1), **more), "Its AUER-N.beta is 1, not null"),
         (simulate(other_env, **more), "Its env.losses.means.num_arms is 4, not 3"),
         (simulate(checkpoints=2, **more), "Its checkpoints is"),
         (simulate(learners={"B": sj.AUERN()}, **more), "No result holds draw 4, seed 2 of 'AUER-N'"),
