@@ -16,6 +16,7 @@ from sleepjax.experts.panel import Inputs, NewRows, Panel
 from sleepjax.experts.table import ExpertTable, first_experts
 from sleepjax.live.rounds import ExpertRounds, Regions, Shown, features_of, mask_of, refuse_given
 from sleepjax.problems.abstention.environment import Abstention
+from sleepjax.problems.abstention.hidden_cost import HiddenCostInstance
 from sleepjax.problems.bandit.losses import LARGEST_LOSS
 from sleepjax.protocol.learner import Needs
 
@@ -31,6 +32,11 @@ class ModelRounds(ExpertRounds):
 
     def __init__(self, needs: Needs, env: Abstention, horizon: int) -> None:
         instance: Any = env.draw(analyse=needs.analysis)
+        if isinstance(instance, HiddenCostInstance):
+            raise InputError(
+                "Live does not learn a hidden_cost. Give it an environment whose cost is the price plus the mean "
+                "of the hidden costs."
+            )
         referee = dataclasses.replace(instance, order="resampled").referee(needs, horizon)
         self.data = env.data
         self.loss = Loss.on(env.data, env.loss, env.scale)

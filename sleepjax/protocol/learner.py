@@ -125,7 +125,7 @@ class Problem:
         num_regions: how many awake sets are numbered.
         binary: every loss is 0 or 1.
         all_awake: no arm ever sleeps.
-        cost: the cost of abstaining; its mean, if each input has its own.
+        cost: the cost of abstaining; its mean, if each input has its own. It leaves out any `hidden_cost`.
         graph: (K, K). Entry (i, j) is the probability that playing i reveals j.
         analysis: that graph's parameters at several thresholds.
         experts: abstention only: how the experts are laid out.
@@ -216,7 +216,7 @@ class Obs:
         graph: (K, K), this round's realised graph, or its edge probabilities.
         features: (d,) or (K, d), the round's context; under abstention, the input.
         accepts: (functions,), abstention only: which abstention functions predict on it.
-        cost: (), abstention only: the cost of abstaining on it.
+        cost: (), abstention only: the cost of abstaining on it, with a lower confidence bound for any `hidden_cost`.
         levels: (models,), for `Needs.confidence`: how sure each is of it, from 0 up, by quantiles of the model's own.
         offers: (models,), with `levels`: for each, an expert that predicts with it on this input, or -1.
     """

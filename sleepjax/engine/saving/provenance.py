@@ -47,8 +47,9 @@ def describe(setting: object) -> Any:
     if setting is None or isinstance(setting, str | bool | int | float):
         return setting
     if dataclasses.is_dataclass(setting) and not isinstance(setting, type):
-        fields = {field.name: describe(getattr(setting, field.name)) for field in dataclasses.fields(setting)}
-        return {"type": type(setting).__name__, **fields}
+        fields = {field: getattr(setting, field.name) for field in dataclasses.fields(setting)}
+        kept = {field.name: value for field, value in fields.items() if value is not None or not _is_optional(field)}
+        return {"type": type(setting).__name__, **describe(kept)}
     if isinstance(setting, Mapping):
         return {str(name): describe(value) for name, value in setting.items()}
     if isinstance(setting, list | tuple | range | set | frozenset):
@@ -64,6 +65,11 @@ def describe(setting: object) -> Any:
             return describe(array.tolist())
         return {"shape": array.shape, "sha256": hash_of(array)}
     return {"type": getattr(setting, "__qualname__", type(setting).__name__)}
+
+
+def _is_optional(field: dataclasses.Field[object]) -> bool:
+    """Whether a field is saved only where it is not None, so that results made without it keep their settings."""
+    return "optional" in field.metadata
 
 
 def describe_indices(indices: Sequence[int]) -> Any:

@@ -15,7 +15,7 @@ from sleepjax.problems.rows import Place, check_one_pass, pass_length
 from sleepjax.protocol.arrays import take
 from sleepjax.protocol.learner import ExpertLayout, Feedback, Needs, Obs, Problem
 from sleepjax.protocol.problem import Cause, Charge, Round, RoundKeys
-from sleepjax.protocol.pytrees import pytree, static
+from sleepjax.protocol.pytrees import PyTree, pytree, static
 
 
 @pytree
@@ -57,12 +57,14 @@ class Row(NamedTuple):
         pattern: (), which abstention functions predict on it, as a row of `ExpertTable.accepts`.
         region: ().
         predicted: (), whether the action was a prediction, once it has been charged.
+        deferrals: what has been seen of a hidden cost, if there is one.
     """
 
     place: Place
     pattern: Array
     region: Array
     predicted: Array | bool = False
+    deferrals: PyTree = None
 
     @property
     def number(self) -> Array:
@@ -182,20 +184,21 @@ class AbstentionReferee:
         accepts, cost = self._accepts(row), self._cost(row)
         losses = self.view.losses(accepts, self._errors(row), cost)
         has_means = self.table.exact_regions and not self.replay
-        means = self.view.losses(accepts, take(self.table.means, row.region), cost) if has_means else None
+        expected = self._expected_cost(row, cost)
+        means = self.view.losses(accepts, take(self.table.means, row.region), expected) if has_means else None
         return Round(losses, means, self._features(row), self.view.awake(accepts))
 
     def _regrets_by_means(self, row: Row, action: Array, predicts: Array, loss: Array) -> tuple[Array, Array]:
         """Against the choice with the lowest mean in the region, and against the expert with the lowest of all."""
         table, cost = self.table, self._cost(row)
-        best = take(table.best, row.pattern)
+        best, expected = take(table.best, row.pattern), self._expected_cost(row, cost)
         if self.by_means:
             column = _remainder(action, table.means.shape[1])
-            paid = jnp.where(predicts, _entry(table.means, row.region, column), cost)
-            regret = paid - jnp.minimum(best, cost)
+            paid = jnp.where(predicts, _entry(table.means, row.region, column), expected)
+            regret = paid - jnp.minimum(best, expected)
         else:  # The means choose the comparator, and the losses themselves are compared.
             paid = loss
-            regret = paid - jnp.where(best < cost, self._error(row, take(table.leader, row.pattern)), cost)
+            regret = paid - jnp.where(best < expected, self._error(row, take(table.leader, row.pattern)), cost)
         return regret, (paid - self.instance.least_loss)[None]
 
     def _regrets_in_hindsight(self, row: Row, loss: Array) -> tuple[Array, Array]:
@@ -212,6 +215,10 @@ class AbstentionReferee:
 
     def _cost(self, row: Row) -> Array:
         return jnp.asarray(self.instance.cost) if self.fixed_cost else take(self.instance.cost, row.number)
+
+    def _expected_cost(self, row: Row, cost: Array) -> Array:
+        """What the comparator expects of abstaining on a row with this `cost`, all of which is known beforehand."""
+        return cost
 
     def _levels(self, row: Row) -> Array | None:
         return take(self.table.levels, row.number).astype(jnp.int32) if self.shows_levels else None
