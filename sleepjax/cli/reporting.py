@@ -26,10 +26,11 @@ from sleepjax.results.selection import (
     RATES,
     axes_of,
     default_variable,
+    has_built_in,
     has_stopping_times,
-    is_built_in,
     is_numeric,
 )
+from sleepjax.results.table import CAVEATS
 
 MAX_ROWS = 200
 MAX_CURVE_PANELS = 9
@@ -75,14 +76,14 @@ def print_summary(result: xr.Dataset) -> None:
     table = sj.summary(result, variable)
     is_heavy = _print_rows(table, variable)
     for name in ANSWERS:
-        if is_built_in(result, name) and result[name].notnull().any():
+        if has_built_in(result, name) and result[name].notnull().any():
             answers = sj.summary(result, name)
             is_heavy |= _print_rows(answers[answers["runs"] > 0], name)
     count = int(table["runs"].max())
     runs = "1 run" if count == 1 else f"{count:,} runs"
     comparator = f" Comparator: {result.attrs.get('comparator', 'unknown')}." if variable == "regret" else ""
     print(f"\nMeans of {runs} {rounds_text(sj.final(result))}.{comparator}")
-    for remark in ("interval", "censored", "nan_runs"):
+    for remark in ("interval", *CAVEATS):
         if remark in table.attrs:
             print(table.attrs[remark])
     if is_heavy:
@@ -193,7 +194,7 @@ def default_figure(result: xr.Dataset, options: Mapping[str, Any]) -> Figure:
         note(f"The figure shows only {name}={value_text(result[name].values[0])}. sleepjax plot --sel chooses others.")
     if "y" not in options and has_stopping_times(result) and result["stopping_time"].notnull().any():
         options = {"y": "stopping_time", "kind": "curve" if "x" in options else "distribution", **options}
-    if "y" not in options and is_built_in(result, "abstained"):
+    if "y" not in options and has_built_in(result, "abstained"):
         options = {"y": "loss_per_round", "sharey": True, **options}  # as in the paper's figures
         if "x" not in options and result["t"].ndim and result["t"][-1] >= 100 * FIRST_ROUND:
             result = result.sel(t=slice(FIRST_ROUND, None))

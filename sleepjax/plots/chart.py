@@ -170,7 +170,7 @@ def choose_chart(result: xr.Dataset, y: str, x: str, is_distribution: bool) -> C
     shown = quantity(result, y)
     result = with_learners(result)
     is_axis = x == "t" or (x in (*result.coords, *result.dims) and x not in RUN_DIMS)
-    if not is_axis and x not in (*quantities(result), *DERIVED):
+    if not is_axis and x not in (*quantities(result), *DERIVED, "regret"):
         raise unknown_name("x axis", x, ["t", *axes_of(result), *quantities(result)])
     measured = None if is_axis else quantity(result, x)
     data = dataclasses.replace(shown, inputs=shown.inputs + (measured.inputs if measured else ())).source(result)

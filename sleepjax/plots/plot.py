@@ -30,7 +30,7 @@ from sleepjax.plots.style import (
     shade_styles,
 )
 from sleepjax.results.labels import coordinate_values, fold_learner_axes, join_text, setting_text
-from sleepjax.results.remarks import cap_of, count_text
+from sleepjax.results.remarks import cap_of, count_text, uncounted_note
 from sleepjax.results.selection import as_result, default_variable, is_numeric, with_axis
 from sleepjax.results.statistics import BANDS, CENSORED, INFINITE_RUNS, MEAN, NAN_RUNS, check_level
 
@@ -141,6 +141,8 @@ def plot(
             panel.set_yscale("log")
         entries |= _draw_panel(panel, chart, numbers, point, layout.hue, styles)
         chart.set_ticks(panel)
+    if note := uncounted_note(result):
+        add_note(panels[0], note, 0.03, 0.03)
     for panel in panels:
         avoid_magnifying_rounding(panel)
     entries = {style.label: entries[style.label] for style in styles if style.label and style.label in entries}

@@ -1,4 +1,4 @@
-"""A result's labels as text: which are LaTeX, each learner's note, and which swept axes apply to which learner.
+"""A result's labels as text: which are LaTeX, and each learner's note, swept axes and whether it can stop.
 
 `simulate` keeps these in the attributes of the coordinates, where they survive selecting, arithmetic and saving.
 """
@@ -27,6 +27,12 @@ def learner_notes(data: xr.Dataset) -> dict[str, str]:
 def learner_axes(data: xr.Dataset) -> dict[str, list[str]]:
     """The swept axes that each learner's runs depend on, by label."""
     return json.loads(_attribute(data, "learner", "axes") or "{}")
+
+
+def stopping_learners(data: xr.Dataset) -> list[str]:
+    """The labels of those of its learners that have `done`."""
+    labels = json.loads(_attribute(data, "learner", "stopping") or "[]")
+    return [label for label in labels if label in data["learner"].values]
 
 
 def _attribute(data: xr.Dataset, coordinate: str, name: str) -> str | None:

@@ -14,7 +14,14 @@ import xarray as xr
 from sleepjax.errors import InputError, check_choice, check_count
 from sleepjax.protocol.tex import Tex
 from sleepjax.results.labels import coordinate_values, fold_learner_axes, setting_text
-from sleepjax.results.remarks import censored_runs, censoring_note, interval_note, kinds_of_rounds, rounds_text
+from sleepjax.results.remarks import (
+    censored_runs,
+    censoring_note,
+    interval_note,
+    kinds_of_rounds,
+    rounds_text,
+    uncounted_note,
+)
 from sleepjax.results.selection import Quantity, as_result, axes_of, default_variable, final, quantity, with_learners
 from sleepjax.results.statistics import (
     CENSORED,
@@ -121,8 +128,9 @@ def latex_table(
     foot = _footnote(last, fields, chosen.label, level, comparator)
     if note := censoring_note(censored_runs(unfolded, chosen), chosen):
         foot += f" $^{_CENSORED_MARK}${escape(note)}"
-    if set(kinds_of_rounds(result)) - {"fresh"}:
-        foot = f"{foot} {escape(interval_note(result))}".rstrip()
+    is_fixed_data = set(kinds_of_rounds(result)) - {"fresh"}
+    remarks = uncounted_note(result), interval_note(result) if is_fixed_data else ""
+    foot = " ".join([foot, *(escape(remark) for remark in remarks if remark)])
     caption = caption and escape(caption)
     text = tabular("l" + "r" * count, _head(last, axes, chosen.label), body, caption, label, foot)
     if save is not None:

@@ -20,7 +20,7 @@ from sleepjax.engine.saving.provenance import describe_indices, difference
 from sleepjax.engine.sweeps.draws import written
 from sleepjax.engine.sweeps.result import fits_in_memory
 from sleepjax.errors import InputError, readable_bytes
-from sleepjax.results.labels import learner_axes, learner_notes, tex_values
+from sleepjax.results.labels import learner_axes, learner_notes, stopping_learners, tex_values
 from sleepjax.results.selection import RUN_DIMS, as_result, with_learners
 
 MERGED_DIMS = ("learner", *RUN_DIMS)
@@ -196,6 +196,8 @@ def _coordinate_attributes(parts: list[Part], name: str) -> dict[str, str]:
     if name == "learner":
         attrs["axes"] = json.dumps(_by_label(parts, [part.axes_by_learner for part in parts]))
         attrs["notes"] = json.dumps(_by_label(parts, [learner_notes(part.result) for part in parts]))
+        if stopping := dict.fromkeys(label for result in having for label in stopping_learners(result)):
+            attrs["stopping"] = json.dumps(list(stopping))
     return attrs
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from sleepjax.errors import first_few
-from sleepjax.results.selection import RUN_DIMS, Quantity, has_stopping_times
+from sleepjax.results.selection import RUN_DIMS, Quantity, has_stopping_times, lacks_stopping_times
 
 # By the words that `simulate` keeps in the attribute `rounds` of the coordinate `seed`.
 _ROUNDS = {
@@ -47,8 +47,14 @@ def censoring_note(counts: xr.DataArray, chosen: Quantity) -> str:
         own = counts.isel(learner=position, missing_dims="ignore")
         if own.any():
             parts.append(count_text(own) + (f" of {label}" if label else ""))
-    meaning = "Such a mean is known only from below" if chosen.is_capped else "They count as they stood at the cap"
+    is_time = "stopping_time" in chosen.inputs
+    meaning = "Such a mean is known only from below" if is_time else "They count as they stood at the cap"
     return f"Censored, still running at {cap_of(counts)}: {first_few(parts, 8)}. {meaning}."
+
+
+def uncounted_note(result: xr.Dataset) -> str:
+    """A sentence if runs may be censored, but `result` does not say which, as when it is a single variable."""
+    return "Some runs may be censored. Keep stopping_time to count them." if lacks_stopping_times(result) else ""
 
 
 def count_text(counts: xr.DataArray) -> str:

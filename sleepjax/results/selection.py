@@ -13,6 +13,7 @@ import xarray as xr
 
 from sleepjax.errors import InputError, unknown_name
 from sleepjax.protocol.problem import DIRECTIONS
+from sleepjax.results.labels import stopping_learners
 
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 
@@ -197,7 +198,7 @@ class Quantity:
         return result[[name for name in result.data_vars if name in (*self.inputs, "loss", "regret", "stopping_time")]]
 
 
-def is_built_in(result: xr.Dataset, name: str) -> bool:
+def has_built_in(result: xr.Dataset, name: str) -> bool:
     """Whether `result` has the variable `name`, and it is not a user's `Metric` of that name."""
     if name not in result.data_vars:
         return False
@@ -208,7 +209,12 @@ def is_built_in(result: xr.Dataset, name: str) -> bool:
 
 def has_stopping_times(result: xr.Dataset) -> bool:
     """Whether `result` says when its runs stopped."""
-    return is_built_in(result, "stopping_time")
+    return has_built_in(result, "stopping_time")
+
+
+def lacks_stopping_times(result: xr.Dataset) -> bool:
+    """Whether some of its runs may have stopped, and it does not say when."""
+    return bool(stopping_learners(result)) and not has_stopping_times(result)
 
 
 def _rounds_played(result: xr.Dataset) -> xr.DataArray:
@@ -253,7 +259,8 @@ def quantities(result: xr.Dataset) -> dict[str, Quantity]:
 
 
 def _lacks(result: xr.Dataset, derived: Quantity) -> list[str]:
-    return [name for name in derived.inputs if name not in result.coords and not is_built_in(result, name)]
+    needed = [*derived.inputs, *(["stopping_time"] if derived.is_rate and lacks_stopping_times(result) else [])]
+    return [name for name in needed if name not in result.coords and not has_built_in(result, name)]
 
 
 def _recorded(result: xr.Dataset, name: str) -> Quantity:
@@ -261,7 +268,7 @@ def _recorded(result: xr.Dataset, name: str) -> Quantity:
     # Arithmetic may hand a metric's attributes on to another variable, of which they need not be true.
     is_own = values.attrs.get("metric", name) == name and values.attrs.get("best") in DIRECTIONS
     best = values.attrs["best"] if is_own else BEST.get(name)
-    if not is_built_in(result, name):
+    if not has_built_in(result, name):
         return Quantity(name, (name,), best=best)
     # A user may have rescaled these two, after which they are no longer rounds, or zeros and ones.
     if name == "stopping_time" and "t" in result.coords and values.equals(values.round()):

@@ -16,7 +16,7 @@ from sleepjax.results.selection import (
     blocks,
     default_variable,
     final,
-    is_built_in,
+    has_built_in,
     is_numeric,
     quantities,
     quantity,
@@ -94,7 +94,7 @@ def summary(
     statistics = band_of(last, chosen, level)
     censored = censored_runs(last, chosen)
     columns = interval_columns(variable, statistics)
-    is_answer = variable in ANSWERS and is_built_in(last, variable)
+    is_answer = variable in ANSWERS and has_built_in(last, variable)
     if chosen.is_capped:
         columns |= _stopping_time_columns(last, statistics, censored)
     elif is_answer and variable != "stopping_time" and censored.any():

@@ -15,9 +15,10 @@ from sleepjax.errors import InputError, check_choice, first_few
 from sleepjax.protocol.tex import Tex
 from sleepjax.results import latex
 from sleepjax.results.labels import learner_notes, tex_values, unused_axes
-from sleepjax.results.remarks import interval_note, kinds_of_rounds
+from sleepjax.results.remarks import interval_note, kinds_of_rounds, uncounted_note
 from sleepjax.results.statistics import HIGH, LOW, MEAN
 
+CAVEATS = ("nan_runs", "censored", "uncounted")  # the remarks that go wherever a table's numbers do
 CENSORED_COLUMNS = ("censored", "baseline_censored")
 FORMULA_START = re.compile(r"[\t\r\n]|\s*[=+\-@]")
 
@@ -36,11 +37,11 @@ class ResultTable(pd.DataFrame):
     def __repr__(self) -> str:
         # pandas would fit a terminal by hiding the middle columns, which hold the estimates.
         with pd.option_context("display.max_columns", 30, "display.width", 160):
-            return "\n".join([super().__repr__(), *self._remarks("nan_runs", "censored", "interval")])
+            return "\n".join([super().__repr__(), *self._remarks(*CAVEATS, "interval")])
 
     def _repr_html_(self) -> str | None:
         text = super()._repr_html_()
-        remarks = self._remarks("nan_runs", "censored", "interval")
+        remarks = self._remarks(*CAVEATS, "interval")
         return text and text + "".join(f"<p>{html.escape(remark)}</p>" for remark in remarks)
 
     def _remarks(self, *names: str) -> list[str]:
@@ -107,7 +108,7 @@ class ResultTable(pd.DataFrame):
             name: note for name, note in self.attrs.get("notes", {}).items() if name in shown and note not in shown
         }
         said = [f"{escape(name)}: {escape(note)}." for name, note in notes.items()]
-        foot = " ".join([*said, *map(escape, self._remarks("nan_runs", "censored"))])
+        foot = " ".join([*said, *map(escape, self._remarks(*CAVEATS))])
         text = latex.tabular(alignment, head, [*map(latex.row, zip(*cells, strict=True))], caption, label, foot)
         if buf is None:
             return text
@@ -128,6 +129,9 @@ class ResultColumn(pd.Series):
     @property
     def _constructor_expanddim(self) -> type[ResultTable]:
         return ResultTable
+
+    def __repr__(self) -> str:
+        return "\n".join([super().__repr__(), *self.to_frame()._remarks(*CAVEATS)])
 
     def to_csv(self, *args: Any, **options: Any) -> str | None:
         """See `ResultTable.to_csv`."""
@@ -169,7 +173,7 @@ def tabulate(
             table[heading] = [notes.get(label, "") for label in table[name]]
     marked = [text for name in result.coords for text in tex_values(result, str(name))]
     attrs = {"comparator": result.attrs.get("comparator"), "notes": notes, "tex": marked, "best": best}
-    attrs |= {"censored": censoring, "interval": interval_note(result)}
+    attrs |= {"censored": censoring, "uncounted": uncounted_note(result), "interval": interval_note(result)}
     if attrs["interval"] and kinds_of_rounds(result) == ["given"]:  # A column, so that a CSV says it too.
         table["interval_over"] = "coin flips, not rows"
     if "nan_runs" in columns:

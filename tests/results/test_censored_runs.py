@@ -45,7 +45,7 @@ def test_every_table_gives_the_count_and_the_cap(variable):
     table = sj.summary(stopping(), variable)
     pivot = table.pivot(index="learner", columns="t", values=variable)
     texts = [repr(table), table._repr_html_(), repr(pivot), pivot.to_latex(), sj.latex_table(stopping(), variable)]
-    for text in [*texts, repr(sj.compare(stopping(), variable=variable))]:
+    for text in [*texts, repr(table[variable]), repr(sj.compare(stopping(), variable=variable))]:
         assert "cap of 100 rounds: 2 runs of slow." in text
     assert "censored" in table.to_csv().splitlines()[0]
     with pytest.warns(UserWarning, match="CSV lacks.*2 runs of slow"):
@@ -152,3 +152,10 @@ def test_real_runs_are_tuned_saved_and_merged(tmp_path):
     table = sj.summary(sj.merge([tmp_path / "race.nc", fixed]), "correct")
     assert table.censored.tolist() == [np.isinf(sj.final(race.stopping_time)).sum(), 0]
     assert 0 < table.censored[0] < 16
+
+    alone = sj.merge([race, fixed]).loss
+    assert "loss_per_round" not in sj.summary(alone)
+    assert all(
+        "may be censored" in str(view) for view in (sj.summary(alone), sj.latex_table(alone), notes(sj.plot(alone)))
+    )
+    assert "loss_per_round" in sj.summary(alone.sel(learner="Counter"))

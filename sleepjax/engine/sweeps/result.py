@@ -174,6 +174,9 @@ class Result:
             result["optimal_plays"].attrs.update(metric="optimal_plays", best="max")
         if "correct" in result and "correct" in sweep.record:
             result["correct"].attrs.update(best="max")
+        pairs = zip(sweep.grid.pairs, sweep.traced, strict=True)
+        if stopping := dict.fromkeys(pair.label for pair, run in pairs if run.can_stop):
+            result["learner"].attrs.update(stopping=json.dumps(list(stopping)))
         if all(kinds := sorted({_kind_of_rounds(instance) for instance in sweep.drawer.first})):
             result["seed"].attrs.update(rounds=" ".join(kinds))
         return result
