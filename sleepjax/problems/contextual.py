@@ -3,25 +3,29 @@
 import dataclasses
 import weakref
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import ArrayLike
 
 from sleepjax.compiler.primitives import materialize
 from sleepjax.errors import InputError, check_choice, check_count, check_numbers, unknown_name
 from sleepjax.io.dataset import Dataset, align_rows, is_default_index
 from sleepjax.problems.bandit.environment import Environment
-from sleepjax.problems.bandit.losses import CoinFlips, Table, WithContext
+from sleepjax.problems.bandit.losses import CoinFlips, Table, WithContext, check_table
 from sleepjax.problems.bandit.referee import BanditInstance
 from sleepjax.problems.base import Drawable
 from sleepjax.problems.labels import Names, aligned, arm_names_of, is_pandas
+from sleepjax.problems.routing import BEST_SINGLE, RANDOM_MIX, SPEND, PricedInstance, SingleModels
 from sleepjax.problems.rows import ORDERS, Place, check_one_pass, pass_length
 from sleepjax.protocol.arrays import arms, take
+from sleepjax.protocol.axes import find_axes, substitute
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.randomness import normal
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 MAX_WEIGHTS = 10**8  # of `Linear`
 _features: weakref.WeakValueDictionary[tuple[Dataset, tuple[int, ...]], np.ndarray] = weakref.WeakValueDictionary()
@@ -134,7 +138,8 @@ class Contextual(Drawable):
             label's included, which are then no longer features. Or a rows x arms table. A gap is a sleeping arm.
             A DataFrame's rows are matched by its index, and a feature that is one of its columns is left out.
         graph, awake, delay: as for `Environment`.
-        prices: added to each arm's loss, whatever the row. A Series is matched by the arms' names.
+        prices: added to the losses: one for each arm, or a rows x arms table. pandas objects are matched by the arms'
+            names and by their index. Learners see a price only as part of a loss, and `record=[env.spend]` sums them.
         order: "shuffled" for one pass in each seed's own order, "given" for one in the data's order, or "resampled" to
             draw rows with replacement, for any horizon. A learner may then learn rows by heart.
 
@@ -147,9 +152,10 @@ class Contextual(Drawable):
     graph: Any = None
     awake: Any = None
     _: dataclasses.KW_ONLY
-    prices: ArrayLike | None = None
+    prices: Any = None
     order: str = "shuffled"
     delay: int = 0
+    spend = SPEND
 
     def check(self) -> None:
         if not isinstance(self.data, Dataset):
@@ -163,8 +169,65 @@ class Contextual(Drawable):
     def arm_names(self) -> Names:
         return self._environment.arm_names
 
+    def baselines(self, spend: "float | xr.DataArray | None" = None) -> "xr.Dataset":
+        """The mean loss over all rows, prices included, of rules that ignore the features: the `bounds=` for `sj.plot`.
+
+        The "best single model" is the best of `single_models`. The "random mix at the same spend" draws one of them in
+        each round, by the chances that lose least among those that spend `spend`, or as near to it as any do.
+
+        Args:
+            spend: a learner's mean spend per round, such as `(final.spend / final.t).mean(["draw", "seed"])`.
+
+        >>> env = Contextual(Dataset([0.0, 1.0], [0, 1]), losses=[[1, 0], [0, 0]], prices=[0, 0.25])
+        >>> {name: loss.item() for name, loss in env.baselines(spend=0.125).items()}
+        {'best single model': 0.25, 'random mix at the same spend': 0.375}
+        """
+        import xarray as xr
+
+        models = self.single_models()
+        found = xr.Dataset({BEST_SINGLE: models["loss"].min("arm")})
+        if spend is None:
+            return found
+        if not isinstance(spend, xr.DataArray):
+            check_numbers("spend", spend, ndim=0)
+
+        def mixed(losses: np.ndarray, spends: np.ndarray, spend: float) -> float:
+            return SingleModels(losses, spends).mixed(spend)
+
+        arguments = models["loss"], models["spend"], spend
+        mixes = xr.apply_ufunc(mixed, *arguments, input_core_dims=[["arm"], ["arm"], []], vectorize=True, join="inner")
+        return found.assign({RANDOM_MIX: mixes})
+
+    def single_models(self) -> "xr.Dataset":
+        """The mean `loss` and `spend` of always playing one arm, over the arms and the axes that they depend on.
+
+        While that arm sleeps, the awake one with the lowest mean loss is played.
+        """
+        import xarray as xr
+
+        if axes := list(find_axes([self.data, self.losses, self.awake, self.prices, self.order])):
+            name = axes[0].name
+            parts = [substitute(self, {name: index}).single_models() for index in range(len(axes[0].values))]
+            return xr.concat(parts, name, data_vars="all", join="outer").assign_coords({name: _labels_of(self, name)})
+        env = dataclasses.replace(self, graph=None, delay=0) if next(find_axes(self), None) else self
+        instance = env.make_instance(np.zeros(2, np.uint32), 0, analyse=False)
+        rows = instance.losses
+        assert isinstance(rows, DataRows)
+        losses = rows.table if rows.labels is None else rows.labels[:, None] != np.arange(rows.num_arms)
+        prices = instance.included_prices if isinstance(instance, PricedInstance) else np.zeros(rows.num_arms)
+        models = SingleModels.of(np.asarray(losses, float), prices, instance.availability)
+        names = list(env.arm_names or range(rows.num_arms))
+        return xr.Dataset({name: ("arm", means) for name, means in models._asdict().items()}, {"arm": names})
+
     def make_instance(self, key: np.ndarray, index: int, analyse: bool) -> BanditInstance:
-        return self._environment.make_instance(key, index, analyse)
+        instance = self._environment.make_instance(key, index, analyse)
+        if self.prices is None:
+            return instance
+        return PricedInstance(**vars(instance), included_prices=self._float32_prices)
+
+    @cached_property
+    def _float32_prices(self) -> np.ndarray:
+        return self._prices(*self._loss_table()[:2]).astype(np.float32)
 
     @cached_property
     def _environment(self) -> Environment:
@@ -187,10 +250,9 @@ class Contextual(Drawable):
             )
         features = _standardised(self.data, tuple(columns))
         if self.prices is not None:
-            prices = check_numbers("prices", aligned("prices", self.prices, names), ndim=1)
-            if len(prices) != size:
-                raise InputError(f"There are {len(prices)} prices, but {size} arms.")
-            table = prices + (self.data.targets[:, None] != np.arange(size) if table is None else table)
+            table = self._prices(table, names) + (
+                self.data.targets[:, None] != np.arange(size) if table is None else table
+            )
         if table is None:
             rows = DataRows(features, self.data.targets, None, size, self.order)
         else:
@@ -198,6 +260,20 @@ class Contextual(Drawable):
             rows = DataRows(features, None, given.losses, size, self.order, given.binary, given.bounded, given.has_gaps)
         rows._set(_arm_names=names)
         return rows
+
+    def _prices(self, table: np.ndarray | None, names: Names) -> np.ndarray:
+        """(K,) or (rows, K), in the order of the losses. A gap in those may be a gap here too."""
+        size = len(names or ()) if table is None else table.shape[1]
+        is_nested = isinstance(self.prices, list | tuple) and any(map(np.iterable, self.prices))
+        if not is_nested and np.ndim(self.prices) != 2:
+            prices = check_numbers("prices", aligned("prices", self.prices, names), ndim=1)
+            if len(prices) != size:
+                raise InputError(f"There are {len(prices)} prices, but {size} arms.")
+            return prices
+        prices = check_table("prices", aligned("prices", align_rows(self.data, "prices", self.prices), names))
+        if prices.shape != (len(self.data), size):
+            raise InputError(f"prices has shape {prices.shape}, but there are {len(self.data):,} rows and {size} arms.")
+        return check_numbers("prices", prices if table is None else np.where(np.isnan(table), 0, prices))
 
     def _loss_table(self) -> tuple[np.ndarray | None, Names, list[int]]:
         """The losses, unless the labels give them; the arms' names; and the features' columns that they come from."""
@@ -217,6 +293,15 @@ class Contextual(Drawable):
         if len(table) != len(data):
             raise InputError(f"losses has {len(table):,} rows, but the data has {len(data):,}.")
         return table, names, _leaking_features(data, table, names)
+
+
+def _labels_of(env: Contextual, name: str) -> list[object]:
+    """What a result calls the points of an axis."""
+    uses = [axis for axis in find_axes(env) if axis.name == name]
+    for labels in [use.labels for use in uses] + [use.values for use in uses]:
+        if labels and all(map(np.isscalar, labels)):
+            return list(labels)
+    raise InputError(f"The values of the axis {name!r} need labels: give sj.over a dict.")
 
 
 def _leaking_features(data: Dataset, table: np.ndarray, names: Names) -> list[int]:

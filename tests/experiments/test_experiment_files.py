@@ -40,6 +40,7 @@ def test_examples_run_and_draw(path, tmp_path, request):
     sizes = {"draws": 2, "seeds": 1}
     if needed := {"letter": "letter-recognition.data", "routing": "mmlu_routing.csv"}.get(path.stem):
         shutil.copy(request.getfixturevalue("data_dir") / needed, tmp_path)
+        shutil.copy(EXAMPLES / "always.py", tmp_path)
         path, sizes = Path(shutil.copy(path, tmp_path)), {"horizon": 200, "seeds": 2}
     experiment = sj.load_experiment(path)
     result = experiment.run(**sizes)

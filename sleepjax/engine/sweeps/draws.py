@@ -22,8 +22,8 @@ HELD_BYTES = 2**27  # of new arrays, in the draws that are made together
 _HELD_DRAWS = {"cpu": 3 * 2**11, "other": 3 * 2**18}
 _HELD_INSTANCES = 2**22  # over all worlds
 _LARGE = {"cpu": 2**16, "other": 2**22}  # bytes. Runs that differ in a larger array get their own tiles.
-# Parts of an instance that follow from the rest. Checksums leave them out, so that results of other releases merge.
-_DERIVED = ("analysis", "subsets", "unnested", "self_loops")
+# Parts of an instance that the rest implies or holds. Checksums leave them out, so that other releases' results merge.
+_DERIVED = ("analysis", "subsets", "unnested", "self_loops", "included_prices")
 
 
 class Draws(NamedTuple):
