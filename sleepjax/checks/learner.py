@@ -15,7 +15,7 @@ from sleepjax.compiler.tracing import current_code
 from sleepjax.engine.arguments import as_arrays, check_horizon, check_learner_form
 from sleepjax.engine.ledger import NO_FAULT, fault_error, is_spoiled
 from sleepjax.engine.match import start
-from sleepjax.engine.run import Carry, Run
+from sleepjax.engine.run import Carry, Run, recommends_with_key
 from sleepjax.errors import InputError
 from sleepjax.experts.hyperplanes import Hyperplanes
 from sleepjax.graphs.families import Ring, Stochastic
@@ -129,7 +129,11 @@ def _problems(learner: AnyLearner, instance: Instance, horizon: int) -> list[str
 
     def use(call: Callable[..., object], learner: AnyLearner, problem: Problem, obs: Obs) -> object:
         state = call("init", problem=problem)
-        answers = [call(name, state=state) for name in ("done", "recommend") if callable(getattr(learner, name, None))]
+        more = {"key": obs.key} if recommends_with_key(learner) else {}
+        questions = {"done": {}, "recommend": more}
+        answers = [
+            call(name, state=state, **questions[name]) for name in questions if callable(getattr(learner, name, None))
+        ]
         return answers, call("step", state=state, obs=obs)
 
     problems: list[str] = []

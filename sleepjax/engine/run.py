@@ -1,6 +1,7 @@
 """A match as a loop: the carry that one round hands to the next, when it stops, and what is read from it."""
 
 import copy
+import inspect
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any, NamedTuple, Self
@@ -202,8 +203,10 @@ class Run(Match):
         return {name: value for name, value in readings.items() if name in self.record}
 
     def recommendation(self, state: PyTree) -> Array:
+        """A `recommend` that takes a key gets that of round 0, which no step has and no checkpoint changes."""
         learner: Any = self.learner
-        return checked(f"{self.label}'s recommendation", learner.recommend(state), "one integer", ())
+        more = {"key": self.keys(0).learner} if recommends_with_key(learner) else {}
+        return checked(f"{self.label}'s recommendation", learner.recommend(state, **more), "one integer", ())
 
     def _is_done(self, state: PyTree) -> Array:
         learner: Any = self.learner
@@ -262,6 +265,11 @@ class Run(Match):
             return step_of(self.learner, state, self.referee.show(current, last), self.problem.idle)
 
         return self.empty_queue(obs.last, inputs_read(step, obs.last))
+
+
+def recommends_with_key(learner: object) -> bool:
+    recommend = getattr(learner, "recommend", None)
+    return callable(recommend) and "key" in inspect.signature(recommend).parameters
 
 
 def _select(flag: Array, if_true: PyTree, if_false: PyTree) -> PyTree:

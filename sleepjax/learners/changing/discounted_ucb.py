@@ -71,5 +71,8 @@ class DiscountedUCB(UCBFamily):
         bounds = lower_bound(totals.value, counts.value, self.exploration, rounds.value, scale)
         return State(counts, totals, rounds, state.fading, spread), lowest(bounds, uniform(obs.key), obs.awake)
 
+    def evidence(self, state: State) -> tuple[Array, Array]:
+        return state.counts.value, state.totals.value
+
     def diagnostics(self, state: State) -> dict[str, Array]:
         return {"estimates": jnp.where(state.counts.value > 0, state.totals.value / state.counts.value, 0)}

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from sleepjax.compiler.primitives import materialize
 from sleepjax.errors import check_numbers
 from sleepjax.learners.rules.choosing import lowest
+from sleepjax.learners.rules.recommending import Tallying
 from sleepjax.learners.rules.tally import CachedTally, Spread, Tally
 from sleepjax.protocol.learner import Learner, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
@@ -29,7 +30,7 @@ class Optimistic(Learner):
 
 
 @pytree
-class UCBFamily(Learner):
+class UCBFamily(Tallying):
     """A learner with the confidence radius sqrt(beta ln t / n), for losses of any scale.
 
     A given `beta` is used as it is. By default it is `paper_beta`, and each arm's radius is multiplied by
@@ -52,19 +53,20 @@ class UCBFamily(Learner):
         """None if the radius will never be scaled."""
         return None if self.beta is not None or problem.binary or problem.bounded else Spread.start(shape)
 
-    def start_tally(self, problem: Problem, shape: int | tuple[int, ...], count: int = 0) -> Tally:
-        return Tally.start(shape, problem.binary, count)._replace(spread=self.start_spread(problem, shape))
+    def start_tally(self, problem: Problem, shape: int | tuple[int, ...]) -> Tally:
+        tally = Tally.start(shape, problem.binary, self.imagined_losses)
+        return tally._replace(spread=self.start_spread(problem, shape))
 
-    def choose(self, tally: Tally | CachedTally, obs: Obs, prior_loss: bool = False) -> Array:
+    def choose(self, tally: Tally | CachedTally, obs: Obs) -> Array:
         """The awake arm with the lowest bound.
 
-        With `prior_loss`, the tally began with an imagined loss of 0 for each arm. If the least mean lies outside
+        With `imagined_losses`, the tally began with an imagined loss of 0 for each arm. If the least mean lies outside
         [0, 1], that loss is moved by as much. Otherwise negative losses would make every untried arm look bad.
         """
         spread = tally.spread
         scale = None if spread is None else spread.scale(obs.awake)
         bounds = tally.lower_bound(self.exploration, obs.t, scale)
-        if prior_loss and spread is not None:
+        if self.imagined_losses and spread is not None:
             least = spread.least_mean(obs.awake)
             bounds += (least - jnp.clip(least, 0, 1)) / tally.count.astype(jnp.float32)
         return lowest(bounds, uniform(obs.key), obs.awake)

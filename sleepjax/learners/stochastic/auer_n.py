@@ -22,15 +22,16 @@ class AUERN(UCBFamily):
     """
 
     paper_beta = 5.0
+    imagined_losses = 1
     label = "AUER-N"
     needs = Needs(delay=True)
 
     def init(self, problem: Problem) -> Tally | CachedTally:
-        return cached_if_sparse(self.start_tally(problem, problem.num_arms, count=1), problem)
+        return cached_if_sparse(self.start_tally(problem, problem.num_arms), problem)
 
     def step(self, state: Tally, obs: Obs) -> tuple[Tally, Array]:
         tally = state.observe(obs.last)
-        return tally, self.choose(tally, obs, prior_loss=True)
+        return tally, self.choose(tally, obs)
 
     def diagnostics(self, state: Tally) -> dict[str, Array]:
         return {"estimates": state.mean}

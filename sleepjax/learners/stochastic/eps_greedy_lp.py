@@ -7,9 +7,10 @@ from jax import Array
 
 from sleepjax.errors import InputError, check_numbers
 from sleepjax.learners.rules.choosing import sample
+from sleepjax.learners.rules.recommending import Tallying
 from sleepjax.learners.rules.tally import Tally, leader, leader_chances
 from sleepjax.learners.rules.weights import Graph, importance_weighted, seen_chances
-from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
+from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
 
@@ -23,7 +24,7 @@ class State(NamedTuple):
 
 
 @pytree
-class EpsGreedyLP(Learner):
+class EpsGreedyLP(Tallying):
     """With probability min(1, c Z / (d^2 t)) draw an arm from z / Z, and otherwise play the lowest awake mean.
 
     z holds the fewest plays that show each arm once in expectation, and Z is their total. Sleeping arms are dropped

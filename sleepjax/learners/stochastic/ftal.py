@@ -2,14 +2,15 @@
 
 from jax import Array
 
+from sleepjax.learners.rules.recommending import Tallying
 from sleepjax.learners.rules.tally import Tally, leader
-from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
+from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
 
 
 @pytree
-class FTAL(Learner):
+class FTAL(Tallying):
     """See every awake arm's loss. Play an awake arm that was never seen, or else the one with the lowest mean.
 
     Regret is at most 32 x the sum of 1 / gap, between arms next in rank.

@@ -7,9 +7,10 @@ from jax import Array, lax
 
 from sleepjax.errors import check_numbers
 from sleepjax.learners.rules.choosing import lowest
+from sleepjax.learners.rules.recommending import Tallying
 from sleepjax.learners.rules.tally import Tally
 from sleepjax.protocol.arrays import arms
-from sleepjax.protocol.learner import Feedback, Learner, Needs, Obs, Problem
+from sleepjax.protocol.learner import Feedback, Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import normal, uniform
 
@@ -55,7 +56,7 @@ class State(NamedTuple):
 
 
 @pytree
-class GaussianThompson(Learner):
+class GaussianThompson(Tallying):
     """Play an awake arm that was never seen, or else the one with the lowest draw from Normal(mean, sd^2 / n).
 
     That is the posterior under a flat prior, so adding a constant to all losses changes nothing. Every arm that is

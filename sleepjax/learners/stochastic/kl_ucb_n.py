@@ -8,9 +8,10 @@ from jax import Array
 from sleepjax.errors import InputError, check_choice, check_count
 from sleepjax.learners.rules.choosing import lowest
 from sleepjax.learners.rules.optimism import kl_lower_bound
+from sleepjax.learners.rules.recommending import Tallying
 from sleepjax.learners.rules.tally import Tally
 from sleepjax.protocol.arrays import add_at, take
-from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
+from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.randomness import uniform
 
@@ -28,7 +29,7 @@ class State(NamedTuple):
 
 
 @pytree
-class KLUCBN(Learner):
+class KLUCBN(Tallying):
     """Play an awake arm that was never seen, or else the one with the lowest min {q: n kl(mean, q) <= ln(N / n)}.
 
     An arm was awake in N earlier rounds and seen in n of them, so one that is always seen gets no bonus. Every arm

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sleepjax.learners.rules.choosing import lowest
+from sleepjax.learners.rules.recommending import Tallying
 from sleepjax.learners.rules.tally import Tally
 from sleepjax.learners.rules.weights import Graph, seen_chances
 from sleepjax.protocol.arrays import arms, take
-from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
+from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree
 from sleepjax.protocol.randomness import uniform
 
@@ -39,7 +40,7 @@ class State(NamedTuple):
 
 
 @pytree
-class Scout(Learner):
+class Scout(Tallying):
     """Play the arm that reveals most for its cost if that will repay the cost, and otherwise the lowest mean.
 
     For stochastic losses on a known graph, fixed or stochastic. It has no settings and no proven regret bound. It plans

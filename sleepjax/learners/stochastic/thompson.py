@@ -4,9 +4,10 @@ from jax import Array
 
 from sleepjax.learners.rules.beta import beta_odds
 from sleepjax.learners.rules.choosing import lowest
+from sleepjax.learners.rules.recommending import Tallying
 from sleepjax.learners.rules.tally import Tally
 from sleepjax.protocol.arrays import arms
-from sleepjax.protocol.learner import Learner, Needs, Obs, Problem
+from sleepjax.protocol.learner import Needs, Obs, Problem
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.randomness import bernoulli, uniform
 
@@ -18,7 +19,7 @@ class State:
 
 
 @pytree
-class Thompson(Learner):
+class Thompson(Tallying):
     """Draw from each arm's Beta(1 + losses of 1, 1 + losses of 0), and play the awake arm with the lowest draw.
 
     Every arm that is seen is updated, so on a graph this is TS-N. A loss between 0 and 1 counts as 1 with that

@@ -24,6 +24,7 @@ class UCBSLG(UCBFamily):
 
     max_regions: int | None = static(default=None)
     paper_beta = 5.0
+    imagined_losses = 1
     label = "UCB-SLG"
 
     @property
@@ -32,8 +33,8 @@ class UCBSLG(UCBFamily):
 
     def init(self, problem: Problem) -> Tally:
         assert problem.num_regions is not None
-        return self.start_tally(problem, (problem.num_regions, problem.num_arms), count=1)
+        return self.start_tally(problem, (problem.num_regions, problem.num_arms))
 
     def step(self, state: Tally, obs: Obs) -> tuple[Tally, Array]:
         tables = state.add_at(obs.last.region, obs.last.seen, obs.last.losses)
-        return tables, self.choose(take(tables, obs.region), obs, prior_loss=True)
+        return tables, self.choose(take(tables, obs.region), obs)
