@@ -42,6 +42,7 @@ from .learners.sleeping_experts.ada_normal_hedge import AdaNormalHedge as AdaNor
 from .learners.sleeping_experts.ml_poly import MLPoly as MLPoly
 from .learners.stochastic.auer import AUER as AUER
 from .learners.stochastic.auer_n import AUERN as AUERN
+from .learners.stochastic.best_arm import BestArm as BestArm
 from .learners.stochastic.eps_greedy_lp import EpsGreedyLP as EpsGreedyLP
 from .learners.stochastic.ftal import FTAL as FTAL
 from .learners.stochastic.gaussian_thompson import GaussianThompson as GaussianThompson

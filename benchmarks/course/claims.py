@@ -78,6 +78,6 @@ def recommended_for(name):
 
 
 def must_beat_uniform(name):
-    """Recommended or not, a learner beats uniform play on the plainest family of its kind."""
+    """Recommended or not, a learner beats uniform play on the plainest family of its kind, if it minds regret."""
     plainest = "confidence says nothing" if LEARNERS[name].needs.abstention else "ordinary"
-    return recommended_for(name) | ({plainest} if name != "Uniform" else set())
+    return recommended_for(name) | ({plainest} if name not in ("Uniform", "BestArm") else set())

@@ -1,6 +1,6 @@
-"""Bounds on feedback graphs: the asymptotic lower bound of Graves and Lai, and the rates of Esposito et al. 2022."""
+"""Bounds on feedback graphs: the lower bounds on regret and on stopping, and the rates of Esposito et al. 2022."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from sleepjax.bounds.cases import (
 from sleepjax.errors import InputError
 from sleepjax.problems.bandit.losses import Bernoulli, Gaussian
 from sleepjax.problems.bandit.referee import BanditInstance
+from sleepjax.protocol.problem import Instance
 
 TOLERANCE = 1e-6  # of each constraint, and so of the bound
 MAX_ITERATIONS = 100  # of adding violated constraints; stopping early still gives a lower bound
@@ -50,12 +51,62 @@ def graves_lai(env: Env, at: At, *, axes: Axes = None) -> xr.DataArray:
     """
 
     def formula(case: Case) -> np.ndarray:
-        instance = case.instance
-        if not isinstance(instance, BanditInstance) or type(instance.losses) not in (Bernoulli, Gaussian):
-            raise InputError("it needs the losses' distributions, so they must be sj.Bernoulli or sj.Gaussian.")
+        instance = _with_known_distributions(case.instance)
         return _graves_lai_constant(_arms_of(instance), instance) * np.log(case.t)
 
     return evaluate_bound("Graves-Lai (asymptotic)", formula, env, at, axes)
+
+
+def characteristic_time(env: Env, at: xr.Dataset | None = None, *, axes: Axes = None) -> xr.DataArray:
+    """T*, where a learner that names the best arm with confidence 1 - delta plays at least T* kl(delta, 1 - delta).
+
+    That bounds the mean stopping time of any learner that is so confident on all instances, and is about
+    T* ln(1 / delta) for a small delta. T* is the least number of plays that meet the constraints of `graves_lai`, none
+    of them being free. The losses are `Bernoulli`, or `Gaussian` with a known sd. No arm sleeps, and one is the best.
+
+    Args:
+        at: a result of `env`, whose draws and axes are then used. By default, draw 0 under key 0.
+
+    Returns:
+        A value for each point of the environment's axes and each draw. It has no `t`.
+
+    >>> import sleepjax as sj
+    >>> round(float(characteristic_time(sj.Environment(sj.Gaussian([0.0, 0.5], sd=1.0)))), 3)
+    32.0
+
+    Reference:
+        Russo, Song and Pacchiano 2025, Pure Exploration with Feedback Graphs. It gives the values of their instances.
+    """
+
+    def formula(case: Case) -> np.ndarray:
+        instance = _with_known_distributions(case.instance)
+        arms, graph = _arms_of(instance), _graph_of_awake_arms(instance)
+        best, *tied = np.flatnonzero(arms.means == arms.means.min()).tolist()
+        if tied:
+            raise InputError(f"it needs one best arm, but arms {best} and {tied[0]} tie.")
+        if len(hidden := np.flatnonzero(~graph.any(0))):
+            raise InputError(f"no play reveals arm {hidden[0]}, so no learner can stop.")
+        rival_sets = [(best, arm) for arm in range(len(graph)) if arm != best]
+        observations = sparse.csc_array(graph.T, dtype=float)
+        return np.array(_least_cost(arms, np.ones(len(graph)), observations, rival_sets, arms.variances == 0))
+
+    bound = evaluate_bound("Characteristic time", formula, env, 1 if at is None else at, axes)
+    return bound.max("t") if "t" in bound.dims else bound.drop_vars("t")
+
+
+def _with_known_distributions(instance: Instance) -> BanditInstance:
+    if not isinstance(instance, BanditInstance) or type(instance.losses) not in (Bernoulli, Gaussian):
+        raise InputError("it needs the losses' distributions, so they must be sj.Bernoulli or sj.Gaussian.")
+    return instance
+
+
+def _graph_of_awake_arms(instance: BanditInstance) -> np.ndarray:
+    """The one graph of an instance in which no arm sleeps."""
+    graph, *others = graphs_of(instance)
+    availability = instance.availability
+    if others or not np.all(getattr(availability, "masks", getattr(availability, "chances", 1)) == 1):
+        raise InputError("it assumes that every arm is always awake.")
+    return graph
 
 
 class _Arms(NamedTuple):
@@ -82,9 +133,17 @@ def _graves_lai_constant(arms: _Arms, instance: BanditInstance) -> float:
     free = observations[:, gaps == 0].sum(1) > 0  # revealed by a best arm, at no regret
     if hidden := [arm for rivals in rival_sets for arm in rivals if not visible[arm]]:
         raise InputError(f"no play reveals arm {hidden[0]}, so no learner has sublinear regret on all instances.")
-    known = free | (arms.variances == 0)
-    gaps, observations = gaps[gaps > 0], observations[:, gaps > 0]
+    return _least_cost(arms, gaps[gaps > 0], observations[:, gaps > 0], rival_sets, free | (arms.variances == 0))
 
+
+def _least_cost(
+    arms: _Arms,
+    costs: np.ndarray,
+    observations: sparse.csc_array,
+    rival_sets: Sequence[tuple[int, ...]],
+    known: np.ndarray,
+) -> float:
+    """The least cost of plays that rule out a common mean x for each set of rivals. Some means are `known`."""
     # An arm whose mean is known pins x. Where none does, x depends on the solution.
     constraints = []  # (arms, their divergences to x)
     unpinned = []
@@ -99,14 +158,14 @@ def _graves_lai_constant(arms: _Arms, instance: BanditInstance) -> float:
     if not constraints:
         return 0.0
     for _ in range(MAX_ITERATIONS):
-        plays = _solve_program(gaps, observations, constraints)
+        plays = _solve_program(costs, observations, constraints)
         counts = observations @ plays
         hardest = [(rivals, _most_violated(arms, rivals, counts[rivals])) for rivals in unpinned]
         violated = [(rivals, kl) for rivals, kl in hardest if counts[rivals] @ kl < 1 - TOLERANCE]
         if not violated:
             break
         constraints += violated
-    return float(gaps @ plays)
+    return float(costs @ plays)
 
 
 def _program_data(
@@ -138,9 +197,9 @@ def _most_violated(arms: _Arms, rivals: np.ndarray, counts: np.ndarray) -> np.nd
 
 
 def _solve_program(
-    gaps: np.ndarray, observations: sparse.csc_array, constraints: list[tuple[np.ndarray, np.ndarray]]
+    costs: np.ndarray, observations: sparse.csc_array, constraints: list[tuple[np.ndarray, np.ndarray]]
 ) -> np.ndarray:
-    """The plays of least regret for which each constraint's sum of observations x divergences is at least 1."""
+    """The plays of least cost for which each constraint's sum of observations x divergences is at least 1."""
     starts = np.cumsum([0, *(len(rivals) for rivals, _ in constraints)])
     columns, divergences = map(np.concatenate, zip(*constraints, strict=True))
     information = (
@@ -148,7 +207,7 @@ def _solve_program(
     )
     # HiGHS drops entries below 1e-9, which small gaps give. So each row's largest is scaled to 1.
     scales = 1 / information.max(axis=1).toarray().ravel()
-    solution = linprog(gaps / gaps.max(), -(sparse.diags_array(scales) @ information), -scales, method="highs")
+    solution = linprog(costs / costs.max(), -(sparse.diags_array(scales) @ information), -scales, method="highs")
     if not solution.success:
         raise InputError(f"HiGHS could not solve its linear program: {solution.message}")
     return np.maximum(solution.x, 0)
@@ -179,11 +238,7 @@ def _rate(name: str, env: Env, at: At, axes: Axes, weighted: bool) -> xr.DataArr
     last: dict[tuple[bytes, bytes], np.ndarray] = {}  # draws often differ only in their means
 
     def formula(case: Case) -> np.ndarray:
-        instance = bounded_bandit(case.instance)
-        graph, *others = graphs_of(instance)
-        availability = instance.availability
-        if others or not np.all(getattr(availability, "masks", getattr(availability, "chances", 1)) == 1):
-            raise InputError("it assumes that every arm is always awake.")
+        graph = _graph_of_awake_arms(bounded_bandit(case.instance))
         which = graph.tobytes(), case.t.tobytes()
         if which not in last:
             last.clear()
