@@ -17,7 +17,7 @@ import numpy as np
 from scipy.special import expit
 
 import sleepjax as sj
-from sleepjax.cli.deferring import Adviser
+from sleepjax.cli.advising import Adviser
 from sleepjax.experts.baselines import Advice, Baselines
 from sleepjax.experts.classes import forecast_from_scores
 from sleepjax.experts.forecast import Loss

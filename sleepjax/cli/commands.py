@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 from cyclopts import App, CycloptsError, Parameter
 
 import sleepjax as sj
-from sleepjax.cli.flags import Drawing, Loading, Output, Several, Switch, Whole
+from sleepjax.cli.flags import Drawing, Goal, Loading, Output, Several, Switch, Whole
 from sleepjax.cli.messages import describe_failure, naming_flags, note, say
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def abstain(
     data: str,
     /,
     *,
-    cost: Annotated[tuple[float, ...], Several] = COSTS,
+    cost: Annotated[tuple[float, ...] | None, Several] = None,
     learner: Annotated[tuple[str, ...] | None, Several] = None,
     train: float | None = None,
     scale: float | None = None,
@@ -70,20 +70,21 @@ def abstain(
     checkpoints: Annotated[int, Whole] = 200,
     hyperplanes: Annotated[int | None, Whole] = None,
     rings: Annotated[int | None, Whole] = None,
+    goal: Goal | None = None,
     loading: Loading | None = None,
     output: Output | None = None,
 ) -> None:
     """Find out when to predict and when to defer, on a data set.
 
-    It fits a few models on one part, and makes shuffled passes over the rest. The advice is checked on the last
-    fifth of the file, in case the rows are in time order.
+    It fits a few models on one part, and advises a rule by the rest. The advice is checked on the last fifth of
+    the file, in case the rows are in time order. For costs without --apply, a learner is then simulated.
     Put DATA before any flag that takes several values.
 
     Args:
         data: A file (CSV, LIBSVM, ARFF, Parquet, npz), a known name such as skin or digits, or openml:ID.
-        cost: The costs of abstaining. A mistake costs 1.
+        cost: The costs of abstaining; 0.05, 0.2 and 0.5 by default. A mistake costs 1.
         learner: Learners by name, or module:Class for your own. By default KL-ABS, or with --paper six.
-        train: The share of rows that the models are fitted on; 0.5 by default.
+        train: The share of rows that the models are fitted on. By default 0.5, or with --max-error all that it spares.
         scale: For regression, the error that costs 1. By default twice the labels' standard deviation.
         replay: The rows are in time order: fit on the first, and judge the rest forward in time only.
         paper: Run the experiment of Cortes et al. 2019 instead: random hyperplanes, on rows drawn with replacement.
@@ -95,24 +96,45 @@ def abstain(
         hyperplanes: With --paper, the number of random predictors; 100 by default.
         rings: With --paper, the number of abstention functions; 21 by default.
     """
-    from sleepjax.cli import deferring
+    from sleepjax.cli import advising, deferring
+    from sleepjax.cli.deciding import NewFile, decide
     from sleepjax.cli.running import run_and_report
 
-    unused = {"train": train, "scale": scale} if paper else {"hyperplanes": hyperplanes, "rings": rings}
-    if given := [name for name, value in unused.items() if value is not None]:
-        raise sj.InputError(f"--{given[0]} has no meaning {'with' if paper else 'without'} --paper.")
+    goal, loading, output = goal or Goal(), loading or Loading(), output or Output()
+    if paper:
+        _refuse_flags("with --paper", train=train, scale=scale, **vars(goal))
+    else:
+        _refuse_flags("without --paper", hyperplanes=hyperplanes, rings=rings)
     learners = _learners(learner or (LEARNERS if paper else ("KL-ABS",)))
-    loading = loading or Loading()
-    costs = sj.over("cost", dict.fromkeys(cost).keys())
-    with naming_flags([*vars(loading), "replay"]):
+    costs = list(dict.fromkeys(cost or COSTS))
+    with naming_flags([*vars(loading), *vars(goal), "replay"]):
+        target = goal.target()
+        if target:
+            _refuse_flags("with a target", cost=cost)
+        if not goal.apply and target:
+            _refuse_flags("with a target and no --apply, since nothing is written", out=output.out)
+        if goal.apply and not target and len(costs) > 1:
+            raise sj.InputError("--apply needs one rule: give one --cost, or --max-error or --max-defer.")
+        if goal.apply or target:
+            unused = {"learner": learner, "horizon": horizon, "draws": draws, "shard": output.shard}
+            _refuse_flags(
+                "with a target or --apply, which simulate nothing", **unused, estimate=output.estimate or None
+            )
         loaded = sj.load_dataset(data, **loading.given())
         if paper:
             experts = sj.experts.Hyperplanes(_or(hyperplanes, 100), _or(rings, 21))
-            arguments = {"env": sj.Abstention(loaded, costs, experts, replay=replay), "horizon": _or(horizon, 10_000)}
+            env = sj.Abstention(loaded, sj.over("cost", costs), experts, replay=replay)
+            arguments = {"env": env, "horizon": _or(horizon, 10_000)}
         else:
-            arguments = deferring.arguments(loaded, costs, _or(train, 0.5), scale, replay, key, horizon)
+            share = _or(train, advising.share_to_fit(len(loaded), target))
+            adviser = advising.Adviser(loaded, share, scale, replay, key, goal.miss_cost)
+            if goal.apply or target:
+                new = goal.apply and NewFile.read(goal.apply, loaded, data, loading.folder, output)
+                decide(adviser, target or costs[0], new)
+                return
+            arguments = deferring.advise_and_plan(adviser, costs, horizon)
         sizes = {"draws": _or(draws, 5 if paper else 1), "seeds": seeds, "key": key, "checkpoints": checkpoints}
-        run_and_report(_abstention(learners, loaded.name, **arguments, **sizes), loaded.name, output or Output())
+        run_and_report(_abstention(learners, loaded.name, **arguments, **sizes), loaded.name, output)
 
 
 @app.command(sort_key=2)
@@ -153,10 +175,12 @@ def plot(
         sel: Keep only some values of an axis, as in cost=0.1,0.2 or learner=UCB.
         overwrite: Replace a different file of that name.
     """
+    from sleepjax.cli.deferring import print_saved_advice
     from sleepjax.cli.reporting import report, select
 
     loaded = select(sj.load(result), sel)
     say(f"{result}: simulated on {loaded.attrs.get('device', 'an unknown device')}.")
+    print_saved_advice(loaded)
     report(loaded, result, (drawing or Drawing()).given(), overwrite, figure=out)
 
 
@@ -169,6 +193,7 @@ def merge(results: list[Path], /, *, out: Path, overwrite: Switch = False) -> No
         out: The .nc file for the whole.
         overwrite: Replace a different result or figure of that name.
     """
+    from sleepjax.cli.deferring import print_saved_advice
     from sleepjax.cli.destinations import check_no_stray_figure, check_result_path, save_result
     from sleepjax.cli.reporting import report
 
@@ -178,6 +203,7 @@ def merge(results: list[Path], /, *, out: Path, overwrite: Switch = False) -> No
     whole = sj.merge(results)
     save_result(whole, out, overwrite)
     say(f"Merged {len(results)} results, simulated on {whole.attrs.get('device', 'unknown devices')}.")
+    print_saved_advice(whole)
     report(whole, out, {}, overwrite, is_new=True)
 
 
@@ -218,6 +244,12 @@ def reproduce(
 
 def _or(given: Number | None, default: Number) -> Number:
     return default if given is None else given
+
+
+def _refuse_flags(reason: str, **flags: object) -> None:
+    """Refuse any of these flags that was given."""
+    if given := [name for name, value in flags.items() if value is not None]:
+        raise sj.InputError(f"--{given[0].replace('_', '-')} has no meaning {reason}.")
 
 
 def _learners(names: tuple[str, ...]) -> list[object]:

@@ -6,7 +6,7 @@ A figure's default name goes with its result: the figures of e.nc are e.png, the
 import glob
 import io
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -84,11 +84,16 @@ def save_figure(figure: Figure, names: Iterator[Path], overwrite: bool) -> Path:
     kind = path.suffix[1:].lower()
     with matplotlib.rc_context(TRUETYPE | {"svg.hashsalt": "sleepjax"}):
         figure.savefig(image, format=kind, dpi=SAVE_DPI, **_UNDATED.get(kind, {}))
-    for name in map(check_destination, itertools.chain([path], names)):
-        if name.is_file() and name.stat().st_size == image.tell() and name.read_bytes() == image.getvalue():
+    return save_bytes(image.getvalue(), itertools.chain([path], names), overwrite)
+
+
+def save_bytes(content: bytes, names: Iterable[Path], overwrite: bool) -> Path:
+    """Write `content` at the first of `names` that is free or holds just that."""
+    for name in map(check_destination, names):
+        if name.is_file() and name.stat().st_size == len(content) and name.read_bytes() == content:
             return name
         if overwrite or not name.exists():
             with replacing(name) as temporary:
-                temporary.write_bytes(image.getvalue())
+                temporary.write_bytes(content)
             return name
-    raise InputError(f"{path} already exists. Choose another name with --out, or pass --overwrite.")
+    raise InputError(f"{name} already exists. Choose another name with --out, or pass --overwrite.")

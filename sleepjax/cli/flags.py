@@ -3,9 +3,12 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter, Token
+
+if TYPE_CHECKING:
+    from sleepjax.experts.targets import Target
 
 
 def _whole_number(_: type, tokens: Sequence[Token]) -> int:
@@ -42,7 +45,8 @@ class Output:
     """Where a simulation goes.
 
     Args:
-        out: The result's .nc file; the figure goes beside it. By default, a name in this folder.
+        out: The result's .nc file, with the figure beside it, or the CSV file of --apply. By default, a name in this
+            folder.
         overwrite: Replace a different result or figure of that name.
         shard: I/N runs block I of N of the draws and seeds, for sleepjax merge to join.
         estimate: Only say what time, memory and disk it would take.
@@ -52,6 +56,34 @@ class Output:
     overwrite: Switch = False
     shard: str | None = None
     estimate: Switch = False
+
+
+@Parameter(name="*", group="The rule")
+@dataclasses.dataclass(frozen=True)
+class Goal(Flags):
+    """What `abstain` asks of its rule, and where to use it.
+
+    Args:
+        max_error: In place of a cost: answer as many rows as possible with at most this share wrong, such as 0.02.
+            For regression it limits the mean error, as a share of --scale.
+        confidence: The chance that --max-error is kept on new rows; 0.95 by default.
+        max_defer: In place of a cost: err least while deferring at most this share of rows.
+        miss_cost: The cost of missing the --positive class, or else the rarer of two. A false alarm costs 1.
+        apply: A file of new rows. Each one's answer, confidence and whether to defer go to a CSV file.
+    """
+
+    max_error: float | None = None
+    confidence: float | None = None
+    max_defer: float | None = None
+    miss_cost: float | None = None
+    apply: Path | None = None
+
+    def target(self) -> "Target | None":
+        """The limit that stands in place of a cost, if one was given."""
+        from sleepjax.experts.targets import Target
+
+        fields = self.max_error, self.max_defer, self.confidence
+        return None if fields == (None, None, None) else Target(*fields)
 
 
 @Parameter(name="*", group="Reading the data")

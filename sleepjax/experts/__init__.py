@@ -9,7 +9,7 @@ A user's models reach a run in three steps.
    which experts predict there. A run reads nothing else.
 
 A `Rule` is one `Expert` together with its panel, which it asks about new rows, as `Live` does. baselines.py chooses the
-expert, and estimates what it will lose.
+expert for a cost, and estimates what it will lose. targets.py chooses it for a limit on errors or deferrals.
 
 The families are in models.py, given.py, trained.py and hyperplanes.py. They call users' models through estimators.py,
 match the models' classes to the data's with classes.py, and refuse rows that a model has seen with leakage.py.

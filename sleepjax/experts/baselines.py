@@ -57,6 +57,8 @@ class Baselines:
         ordered: whether the rows are in time order.
         errors: (rows, predictors) the loss of predicting.
         confidences: (rows,) for each predictor; empty if they state none.
+        predictions: (rows,) for each of those predictors, as in `Forecast.predicted`.
+        ranks: for each of them, its sorted distinct confidences, and (rows,) each row's place among those.
     """
 
     def __init__(self, table: ExpertTable, ordered: bool = False) -> None:
@@ -64,15 +66,17 @@ class Baselines:
         self.ordered = ordered
         self.errors = table.errors
         self.confidences: list[np.ndarray] = []
-        self._names = [] if panel is None else panel.names
+        self.predictions: list[np.ndarray] = []
+        self._panel = panel
         self._expected_losses: dict[int, np.ndarray] = {}  # by predictor, for those that have any
         if panel is not None and table.levels is not None:
             for predictor, (name, forecast) in enumerate(zip(panel.names, panel.forecasts(), strict=True)):
                 assert forecast.confidence is not None
                 self.confidences.append(forecast.confidence)
+                self.predictions.append(forecast.predicted)
                 if (expected := _expected_loss(name, forecast, panel.data, panel.loss)) is not None:
                     self._expected_losses[predictor] = expected
-        self._ranks = [np.unique(confidence, return_inverse=True) for confidence in self.confidences]
+        self.ranks = [np.unique(confidence, return_inverse=True) for confidence in self.confidences]
         self._can_always_predict = np.arange(table.errors.shape[1])
         if panel is not None and not panel.always_predicts:  # Each predictor is then one expert.
             self._can_always_predict = np.flatnonzero(table.abstention_rate == 0)
@@ -97,14 +101,27 @@ class Baselines:
     def best_threshold(self, cost: ArrayLike, counted: np.ndarray | bool = True) -> Expert:
         """The model and threshold that lose least on the rows of the mask `counted`."""
         found = []
-        for predictor, (values, ranks) in enumerate(self._ranks):
-            # What predicting loses beyond abstaining: at each distinct confidence, and then from each one upwards.
+        for predictor, (values, ranks) in enumerate(self.ranks):
+            # What predicting loses beyond abstaining: on each row, and then from each distinct confidence upwards.
             excess = (self.errors[:, predictor] - np.asarray(cost, np.float64)) * counted
-            excess_at = np.bincount(ranks, excess, len(values))
-            excess_from = np.append(np.cumsum(excess_at[::-1])[::-1], 0)
-            found.append((excess_from.min(), predictor, threshold_excluding(values, int(excess_from.argmin()))))
-        _, predictor, threshold = min(found)
-        return threshold_expert(self._names[predictor], predictor, threshold)
+            excess_from = sums_from_rank(ranks, excess, len(values) + 1)
+            found.append((excess_from.min(), predictor, int(excess_from.argmin())))
+        return self.expert(*min(found)[1:])
+
+    def expert(self, predictor: int, excluded: int) -> Expert:
+        """The predictor with the threshold that abstains at the lowest `excluded` of its distinct confidences."""
+        assert self._panel is not None
+        name = self._panel.names[predictor]
+        threshold = threshold_excluding(self.ranks[predictor][0], excluded)
+        if self._panel.confidence_is_inverse_spread and 0 < threshold < np.inf:
+            return Expert(f"{name}, standard deviation < {1 / threshold:.5g}", predictor, threshold)
+        return threshold_expert(name, predictor, threshold)
+
+    def mistakes(self, predictor: int) -> np.ndarray:
+        """(rows,): whether a predictor's class is wrong, whatever that loses; or for regression its loss."""
+        assert self._panel is not None
+        data = self._panel.data
+        return self.errors[:, predictor] if data.classes is None else self.predictions[predictor] != data.targets
 
     def accepted(self, expert: Expert) -> np.ndarray:
         """(rows,): where an expert with a threshold predicts."""
@@ -141,6 +158,11 @@ class Baselines:
     def cross_validate_repeatedly(self, cost: float) -> Trial:
         """Cross-validation on several shuffles, since the luck of one set of folds would add to an interval's error."""
         return Trial.concatenate([self.cross_validate(cost, key=key) for key in range(1 if self.ordered else _REPEATS)])
+
+
+def sums_from_rank(ranks: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
+    """For each rank below `size`, the sum of the `values` at that rank and above."""
+    return np.cumsum(np.bincount(ranks, values, size)[::-1])[::-1]
 
 
 def _expected_loss(name: str, forecast: Forecast, data: Dataset, loss: Loss) -> np.ndarray | None:

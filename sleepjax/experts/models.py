@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 Model = TypeVar("Model")
 
-_MAX_FITTED_ROWS = 50_000
+MAX_FITTED_ROWS = 50_000
 _MAX_LEAF_ENTRIES = 2**20  # leaves x classes in a tree of the forest; past that, each leaf takes several rows
 
 
@@ -139,6 +139,10 @@ class _ModelPanel(Panel):
         self._readers = readers
         self._may_fill = may_fill
 
+    @property
+    def confidence_is_inverse_spread(self) -> bool:
+        return self.data.task == "regression"
+
     def forecasts(self, new: NewRows = None) -> Iterator[Forecast]:
         rows = Inputs.of(self.data, self._in_fitted_order(new))
         if self.data.task != "regression":
@@ -232,7 +236,7 @@ def fit(data: Dataset, *, key: int = 0) -> FromModels:
     if not isinstance(data, Dataset):
         raise InputError(f"data must be one data set, such as data.split().train, not {data!r:.60}.")
     rng = np.random.default_rng(check_count("key", key, low=0))
-    rows = np.sort(rng.permutation(len(data))[:_MAX_FITTED_ROWS])
+    rows = np.sort(rng.permutation(len(data))[:MAX_FITTED_ROWS])
     features, targets = data.with_gaps(rows), data.targets[rows]
     present = np.unique(targets)
     if len(present) < 2:

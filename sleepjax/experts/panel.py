@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # Rows of features as a user gives them, or for `FromScores` of scores. None stands for the data's own rows.
-NewRows: TypeAlias = "Dataset | pd.DataFrame | Mapping[str, ArrayLike] | ArrayLike | None"
+NewRows: TypeAlias = "Dataset | pd.DataFrame | Inputs | Mapping[str, ArrayLike] | ArrayLike | None"
 
 # The share of rows below each level. They are evenly spaced in log odds, so finest where a threshold is most sensitive.
 _LEVEL_QUANTILES = 1 / (1 + np.exp(-np.linspace(-5, 3, LEVELS - 1)))
@@ -70,6 +70,11 @@ class Panel:
         self.names = list(names)
         self.experts: list[list[Expert]] = []
         self._level_bounds: list[np.ndarray] = []
+
+    @property
+    def confidence_is_inverse_spread(self) -> bool:
+        """Whether each confidence is 1 over a standard deviation, in the labels' units."""
+        return False
 
     def forecasts(self, new: NewRows = None) -> Iterator[Forecast]:
         """Each predictor's forecast in turn, so that only one matrix of scores need be held at a time."""
@@ -154,9 +159,21 @@ class Rule:
         return self._expert.threshold
 
     def __call__(self, new: NewRows) -> np.ndarray:
+        answers, _, defers = self._decide(new)
+        return np.where(defers, np.array(None), answers.astype(object))
+
+    def decisions(self, new: NewRows) -> "pd.DataFrame":
+        """For each row, the model's `answer`, its `confidence` if it states one, and whether to `defer` instead."""
+        import pandas as pd
+
+        answers, confidence, defers = self._decide(new)
+        index = new.index if isinstance(new, pd.DataFrame | Dataset) else None
+        return pd.DataFrame({"answer": answers, "confidence": confidence, "defer": defers}, index)
+
+    def _decide(self, new: NewRows) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
         forecast = next(itertools.islice(self._panel.forecasts(new), self._expert.predictor, None))
-        labels = decode_labels(forecast.predicted, self._panel.data.classes).astype(object)
-        return np.where(who_predicts([self._expert], forecast)[:, 0], labels, np.array(None))
+        answers = decode_labels(forecast.predicted, self._panel.data.classes)
+        return answers, forecast.confidence, ~who_predicts([self._expert], forecast)[:, 0]
 
     def __repr__(self) -> str:
         return f"<Rule: {self.name}>"
@@ -191,6 +208,8 @@ class Inputs(NamedTuple):
         """
         if new is None:
             return Inputs(data.features, data.missing)
+        if isinstance(new, Inputs):
+            return new
         if isinstance(new, Dataset):
             if new.feature_names != data.feature_names:
                 raise InputError(f"{new.name} has other features than {data.name}. Load it with like=.")

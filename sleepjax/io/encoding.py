@@ -191,11 +191,15 @@ def labels_like(data: Dataset, sheet: Sheet, label: Column, rows: np.ndarray) ->
 
 def encode_rows(data: Dataset, table: "np.ndarray | pd.DataFrame") -> Encoded:
     """The features of a DataFrame or matrix of raw rows, which need no label, as `data` was encoded."""
+    return encode_sheet(data, from_array(table) if isinstance(table, np.ndarray) else from_frame(table), [])
+
+
+def encode_sheet(data: Dataset, sheet: Sheet, notes: list[str]) -> Encoded:
+    """The features of every row of `sheet`, which needs no label, as `data` was encoded."""
     schema = schema_of(data)
-    sheet = from_array(table) if isinstance(table, np.ndarray) else from_frame(table)
     pairs = zip(match_columns(sheet, schema, schema.columns), schema.columns, strict=True)
     columns = [_spelt_like(sheet, *pair, schema.options.text.spellings) for pair in pairs]
-    return features_like(data, columns, np.ones(len(sheet), bool), [])
+    return features_like(data, columns, np.ones(len(sheet), bool), notes)
 
 
 def _spelt_like(sheet: Sheet, column: Column, field: Field, spellings: str | None) -> Column:

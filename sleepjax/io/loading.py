@@ -4,6 +4,7 @@ The source is read into a `Sheet` (formats.py or download.py), its label and fea
 become arrays (encoding.py).
 """
 
+import contextlib
 import dataclasses
 import difflib
 import inspect
@@ -20,10 +21,12 @@ from sleepjax.io.columns import choose_columns
 from sleepjax.io.dataset import Dataset, Field, Label, ReadOptions, Schema, encode_targets, resolve_classes
 from sleepjax.io.encoding import (
     IN_USE,
+    Encoded,
     columns_like,
     complete_rows,
     encode_features,
     encode_labels,
+    encode_sheet,
     features_like,
     labels_like,
     match_columns,
@@ -35,11 +38,12 @@ from sleepjax.io.files import (
     announce,
     errors_about,
     existing_file,
+    plural,
     read_or_refuse,
     uncompressed_name,
 )
 from sleepjax.io.formats import LabelledSheet, read_file
-from sleepjax.io.sheet import Handles, each_handle, from_array, from_frame, without_totals
+from sleepjax.io.sheet import Column, Handles, Sheet, each_handle, from_array, from_frame, plain_number, without_totals
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -213,10 +217,7 @@ def _encode_like(
     """Read the source with the columns, categories and classes of `like`."""
     schema = schema_of(like)
     notes: list[str] = []
-    sheet = _read(source, folder, options, schema).sheet
-    pairs = zip(match_columns(sheet, schema, schema.columns), schema.columns, strict=True)
-    if as_text := [column.position for column, field in pairs if field.is_text and column.levels is None]:
-        sheet = _read(source, folder, options, schema, as_text).sheet  # "01" and "none" were categories in `like`.
+    sheet = _read_like(source, folder, options, schema)
     columns, label = columns_like(sheet, schema, options, notes)
     rows = complete_rows(sheet, columns, label, options.missing, notes)
     encoded = features_like(like, columns, rows, notes)
@@ -233,6 +234,56 @@ def _encode_like(
         source=None,
         **_index_fields(source, rows, options),
     )
+
+
+def load_new_rows(path: Path, like: Dataset) -> tuple[Encoded, list[Column]]:
+    """The features of every row of a file, which needs no labels, as `like` was read; and its other columns.
+
+    Those leave out the label, and are kept as text, since they may be ids such as 007.
+    """
+    schema = schema_of(like)
+    path = existing_file(path)
+
+    def read(assumed: Assumed) -> tuple[Encoded, list[Column], list[str]]:
+        sheet = _read_like(path, None, schema.options.assuming(assumed), schema, others_as_text=True)
+        notes = [f"{plural(len(sheet), 'row')}, read as {sheet.how}, and like {schema.source}."]
+        return encode_sheet(like, sheet, notes), _other_columns(sheet, schema), notes
+
+    with errors_about(path.name):
+        encoded, others, notes = read_or_refuse(read)
+    announce(f"{path.name}: {' '.join(notes)}", quiet=False)
+    return encoded, others
+
+
+def written_labels(source: str, folder: Path | None, data: Dataset) -> dict[Label, str]:
+    """How the file of `data` writes each class that was read as a number, such as 007 or +1."""
+    schema = schema_of(data)
+    path = _resolve(source, folder)
+    if data.classes is None or data.labels.dtype.kind == "U" or not isinstance(path, Path):
+        return {}
+    sheet = read_file(path, schema.options, schema, as_text=[schema.label.position]).sheet
+    return {plain_number(text): text for text in sheet.columns[schema.label.position].levels or ()}
+
+
+def _read_like(
+    source: Source, folder: Path | None, options: ReadOptions, schema: Schema, others_as_text: bool = False
+) -> Sheet:
+    """The table, in which "01" and "none" are text wherever `schema` had text."""
+    sheet = _read(source, folder, options, schema).sheet
+    pairs = zip(match_columns(sheet, schema, schema.columns), schema.columns, strict=True)
+    texts = [column for column, field in pairs if field.is_text]
+    texts += _other_columns(sheet, schema) if others_as_text else []
+    if as_text := [column.position for column in texts if column.levels is None]:
+        return _read(source, folder, options, schema, as_text).sheet
+    return sheet
+
+
+def _other_columns(sheet: Sheet, schema: Schema) -> list[Column]:
+    """The columns that are neither features nor the label."""
+    known = match_columns(sheet, schema, schema.columns)
+    with contextlib.suppress(InputError):  # The table need not have the label.
+        known += match_columns(sheet, schema, (schema.label,))
+    return [column for column in sheet.columns if column not in known and not column.missing.all()]
 
 
 def _index_fields(source: Source, rows: np.ndarray, options: ReadOptions) -> dict[str, object]:

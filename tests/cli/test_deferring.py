@@ -8,7 +8,7 @@ import pytest
 
 import sleepjax as sj
 from benchmarks.advice import stream
-from sleepjax.cli.deferring import Adviser
+from sleepjax.cli.advising import Adviser
 from sleepjax.cli.reporting import default_figure
 
 RNG = np.random.default_rng(0)

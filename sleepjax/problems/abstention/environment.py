@@ -17,6 +17,7 @@ from sleepjax.experts.hyperplanes import Hyperplanes
 from sleepjax.experts.leakage import kept_in_order
 from sleepjax.experts.panel import Rule, experts_of
 from sleepjax.experts.table import ExpertTable
+from sleepjax.experts.targets import Target
 from sleepjax.io.dataset import Dataset, align_rows
 from sleepjax.io.files import plural
 from sleepjax.problems.abstention.referee import AbstentionInstance
@@ -45,7 +46,8 @@ class Abstention(Drawable):
     """Online learning with abstention on a data set. The label is shown only when the learner predicts.
 
     Args:
-        cost: the loss of abstaining: a number, or one for each row. A Series is matched by its index.
+        cost: the loss of abstaining: a number, or one for each row. A Series is matched by its index. It may be
+            left out where only `describe` and `rule` are wanted.
         experts: pairs of a predictor and an abstention function, from `sj.experts`.
         loss: what a prediction loses, in [0, 1]. With m the true class's score less the best other, and p the
             probabilities or the softmax of the margins: "zero-one" (the default), "ramp" 1 - m, "hinge" (1 - m) / 2,
@@ -63,7 +65,7 @@ class Abstention(Drawable):
     """
 
     data: Dataset
-    cost: Any
+    cost: Any = None
     experts: Experts = dataclasses.field(default_factory=Hyperplanes)
     _: dataclasses.KW_ONLY
     loss: str | LossFunction | ArrayLike | None = None
@@ -76,7 +78,7 @@ class Abstention(Drawable):
             raise InputError(f"data must come from sj.load_dataset or sj.Dataset, not be {self.data!r:.60}.")
         if not isinstance(self.experts, Experts):
             raise InputError(f"experts must come from sj.experts, not be {self.experts!r:.60}.")
-        if (cost := self._checked_cost(self.cost)).ndim:
+        if self.cost is not None and (cost := self._checked_cost(self.cost)).ndim:
             object.__setattr__(self, "cost", cost)
         check_choice("replay", self.replay, (True, False))
         check_choice("order", self.order, (None, *ORDERS))
@@ -122,13 +124,27 @@ class Abstention(Drawable):
         variables = {name: (self.cost.name, [means[name] for means in by_cost]) for name in by_cost[0]}
         return xr.Dataset(variables, {self.cost.name: list(self.cost.labels or self.cost.values)})
 
-    def rule(self, expert: int | str | None = None, *, cost: ArrayLike | None = None) -> Rule:
+    def rule(
+        self,
+        expert: int | str | None = None,
+        *,
+        cost: ArrayLike | None = None,
+        max_error: float | None = None,
+        confidence: float | None = None,
+        max_defer: float | None = None,
+    ) -> Rule:
         """A function from new inputs to predictions, with None where it defers.
 
         Args:
             expert: the number or name of one of `describe().experts`. By default, the model and threshold that lose
                 least on all the rows.
             cost: what that is chosen for, if not the environment's own.
+            max_error: in place of a cost, answer as many rows as possible while at most this share of the answers on
+                new rows is wrong; for regression, while their mean loss is at most this. If the rows are independent
+                and like the new ones, that holds at any sample size, the choice of model and threshold included. If no
+                rule can be shown to keep it, `InputError` is raised.
+            confidence: the chance that `max_error` is kept; 0.95 by default.
+            max_defer: in place of a cost, lose least on the answers while deferring at most this share of these rows.
 
         >>> import sleepjax as sj
         >>> data = sj.Dataset([-2.0, -0.5, 1.0, 3.0], ["no", "yes", "no", "yes"])
@@ -139,7 +155,14 @@ class Abstention(Drawable):
         table = self.table()
         if table.panel is None or not self.experts.judges_new_rows:
             raise InputError("These experts hold nothing that could judge a new input. describe() lists what they do.")
+        if any(value is not None for value in (max_error, max_defer, confidence)):
+            target = Target(max_error, max_defer, confidence)
+            if expert is not None or cost is not None:
+                raise InputError("A target chooses the rule by itself, so give it without an expert or a cost.")
+            return Rule(table.panel, target.choose(Baselines(table)))
         if expert is None:
+            if cost is None and self.cost is None:
+                raise InputError("Give rule a cost=, or a target: max_error= or max_defer=.")
             if cost is None and self._unswept is not self:
                 raise InputError("The cost is swept, so give rule the cost= that it is for.")
             cost = self._checked_cost(self.cost if cost is None else cost)
@@ -202,7 +225,9 @@ class Abstention(Drawable):
     def _order(self) -> str:
         return self.order or ("given" if self.replay else "resampled")
 
-    def _checked_cost(self, cost: ArrayLike) -> np.ndarray:
+    def _checked_cost(self, cost: ArrayLike | None) -> np.ndarray:
+        if cost is None:
+            raise InputError("Runs and baselines need a cost of abstaining, as in Abstention(data, 0.1, experts).")
         costs = np.array(check_numbers("cost", align_rows(self.data, "cost", cost), 0, 1e20, ndim=(0, 1)))
         if costs.ndim and len(costs) != len(self.data):
             raise InputError(
@@ -213,7 +238,7 @@ class Abstention(Drawable):
 
     @cached_property
     def _cost(self) -> np.float32 | np.ndarray:
-        return np.float32(self.cost)
+        return np.float32(self._checked_cost(self.cost))
 
     @cached_property
     def _loss(self) -> Loss:
