@@ -68,6 +68,7 @@ class LateCheck(NamedTuple):
     earlier: Trial
     later: Trial
     guess_losses: np.ndarray
+    paid: np.ndarray | float  # for deferring
 
 
 class Adviser:
@@ -75,6 +76,7 @@ class Adviser:
 
     Attributes:
         unit: the cost of the worst mistake.
+        hidden_cost: (rows,) what the `answers` of the person who is deferred to lose, if there are any.
     """
 
     def __init__(
@@ -85,6 +87,7 @@ class Adviser:
         ordered: bool,
         key: int,
         miss_cost: float | None = None,
+        answers: np.ndarray | None = None,
     ) -> None:
         self.data = data
         self.ordered = ordered
@@ -100,6 +103,10 @@ class Adviser:
         self.unit = 1.0 if miss_cost is None else max(1.0, miss_cost)
         matrix = None if miss_cost is None else _mistake_costs(data, miss_cost) / self.unit
         self.loss = Loss.on(self.split.test, matrix, scale)
+        self.hidden_cost = None
+        if answers is not None:
+            losses = self.loss.of("The person", Forecast(answers), data.targets, data.classes)
+            self.hidden_cost = losses.astype(np.float32)
         self._verdicts: dict[float, tuple[Advice, str]] = {}
 
     @cached_property
@@ -109,17 +116,24 @@ class Adviser:
         say(f"Fitting a forest, boosted trees and a linear model to {fitted:,} rows, to be judged on {len(test):,}.")
         return Evaluation.of(train, test, self.loss, self.ordered, self.key)
 
+    def hidden_cost_on(self, part: sj.Dataset) -> np.ndarray | float:
+        """What deferring loses beyond its cost, on each row of a part of the data."""
+        return 0.0 if self.hidden_cost is None else self.hidden_cost[part.rows]
+
     def losses(self, cost: float) -> dict[str, float]:
         """The mean loss of each fixed rule and of the advised one, as a share of `unit`."""
-        losses = self.evaluation.baselines.losses(cost / self.unit) | {CONSTANT: self.evaluation.guess_losses}
+        losses = self.evaluation.baselines.losses(cost / self.unit, self.hidden_cost_on(self.split.test))
+        losses[CONSTANT] = self.evaluation.guess_losses
         advice, _ = self._verdict(cost)
         advised = advice.rival_loss if advice.loss is None else sum(advice.loss) / 2
-        return {ADVISED: advised} | {name: float(values.mean()) for name, values in losses.items()}
+        return {name: float(values.mean()) for name, values in losses.items()} | {ADVISED: advised}
 
     def advised(self, cost: float) -> Expert | None:
         """The model and threshold for a cost, unless no skill is shown."""
         advice, _ = self._verdict(cost)
-        return None if advice.loss is None else self.evaluation.baselines.best_threshold(cost / self.unit)
+        return (
+            None if advice.loss is None else self.evaluation.baselines.best_threshold(self._paid(cost, self.split.test))
+        )
 
     def advise(self, cost: float) -> str:
         """The advice in words."""
@@ -166,7 +180,30 @@ class Adviser:
         return Rule(panel, expert)
 
     def errors_in_words(self, expert: Expert) -> str:
-        """How an expert erred where it answered the judged rows: for each class, or in the labels' units."""
+        """How an expert erred where it answered the judged rows, and how any person did where it deferred."""
+        words = self._own_errors(expert)
+        deferred = ~self.evaluation.baselines.accepted(expert)
+        if self.hidden_cost is not None and deferred.any():
+            lost = self.unit * self.hidden_cost[self.split.test.rows][deferred].mean()
+            words += f"\n  The person's mistakes lost {lost:.4f} a row on the {deferred.sum():,} that it deferred."
+        return words
+
+    def confidence_in_words(self) -> str:
+        if self.data.classes is None:
+            return (
+                "The standard deviation is a model's own, or that between the models, in the label's units. "
+                f"An error of {self._amount(1)} or more loses 1."
+            )
+        if self.loss.matrix is None:
+            return "Confidence is the top probability less the second."
+        missed = self.data.classes.tolist()[_missed_class(self.data)]
+        return (
+            f"A miss is a true {missed!r} that is answered wrongly. Confidence is 1 less the answer's expected cost, "
+            "as a share of the worst mistake's."
+        )
+
+    def _own_errors(self, expert: Expert) -> str:
+        """For each class, or in the labels' units."""
         baselines, test = self.evaluation.baselines, self.split.test
         answered = baselines.accepted(expert)
         if test.classes is None:
@@ -185,36 +222,27 @@ class Adviser:
         ]
         return "\n".join([heading, *lines])
 
-    def confidence_in_words(self) -> str:
-        if self.data.classes is None:
-            return (
-                "The standard deviation is a model's own, or that between the models, in the label's units. "
-                f"An error of {self._amount(1)} or more loses 1."
-            )
-        if self.loss.matrix is None:
-            return "Confidence is the top probability less the second."
-        missed = self.data.classes.tolist()[_missed_class(self.data)]
-        return (
-            f"A miss is a true {missed!r} that is answered wrongly. Confidence is 1 less the answer's expected cost, "
-            "as a share of the worst mistake's."
-        )
+    def _paid(self, cost: float, part: sj.Dataset) -> np.ndarray | float:
+        """All that deferring loses on each row. A threshold reads only the confidence, so it foresees none of that."""
+        return cost / self.unit + self.hidden_cost_on(part)
 
     def _verdict(self, cost: float) -> tuple[Advice, str]:
         """The advice and any caveat. It goes by the last rows alone if those were clearly worse."""
         if cost not in self._verdicts:
-            self._verdicts[cost] = self._judge(cost / self.unit)
+            self._verdicts[cost] = self._judge(cost)
         return self._verdicts[cost]
 
     def _judge(self, cost: float) -> tuple[Advice, str]:
-        trial = self.evaluation.baselines.cross_validate_repeatedly(cost)
-        advice = Advice.of(trial, cost, self.evaluation.guess_losses, self.ordered)
+        paid = self._paid(cost, self.split.test)
+        trial = self.evaluation.baselines.cross_validate_repeatedly(paid)
+        advice = Advice.of(trial, paid, self.evaluation.guess_losses, self.ordered)
         if advice.loss is None:
             return advice, ""
-        check = self._check_ordered(trial) if self.ordered else self._check_shuffled(cost)
+        check = self._check_ordered(trial, paid) if self.ordered else self._check_shuffled(cost)
         if check is None:
             return advice, _UNCHECKED
         # Skill has been shown once already, so two standard errors are enough here.
-        late_advice = Advice.of(check.later, cost, check.guess_losses, ordered=True, standard_errors=2)
+        late_advice = Advice.of(check.later, check.paid, check.guess_losses, ordered=True, standard_errors=2)
         if got_worse(check.earlier, check.later) and late_advice.is_more_cautious_than(advice):
             return late_advice, f"\n  {self._explain(check)}"
         return advice, ""
@@ -241,21 +269,21 @@ class Adviser:
             return f"\n  {found} deferred {1 - answered[is_late].mean():.1%} of them.\n  {self._cause}"
         return ""
 
-    def _check_ordered(self, trial: Trial) -> LateCheck | None:
+    def _check_ordered(self, trial: Trial, paid: np.ndarray | float) -> LateCheck | None:
         """A trial of ordered rows went forward only, so its own end serves."""
         count = round(_LATE_SHARE * len(self.split.test))
         if count < _FEWEST_ROWS:
             return None
-        return LateCheck(trial.part(slice(-count)), trial.part(slice(-count, None)), self.evaluation.guess_losses)
+        return LateCheck(trial.part(slice(-count)), trial.part(slice(-count, None)), self.evaluation.guess_losses, paid)
 
     def _check_shuffled(self, cost: float) -> LateCheck | None:
         """The models have seen some of the last rows, so others are fitted without them."""
         if self._refitted is None:
             return None
-        (_, baselines, guess_losses), early_count = self._refitted
-        rows = np.arange(len(guess_losses))
-        later = baselines.trial(cost, baselines.best_threshold(cost, rows < early_count), rows[early_count:])
-        return LateCheck(baselines.cross_validate(cost, among=early_count), later, guess_losses)
+        (env, baselines, guess_losses), early_count = self._refitted
+        rows, paid = np.arange(len(guess_losses)), self._paid(cost, env.data)
+        later = baselines.trial(paid, baselines.best_threshold(paid, rows < early_count), rows[early_count:])
+        return LateCheck(baselines.cross_validate(paid, among=early_count), later, guess_losses, paid)
 
     @cached_property
     def _refitted(self) -> tuple[Evaluation, int] | None:
@@ -280,7 +308,7 @@ class Adviser:
         return f"{error * self.loss.scale:.4g}" if self.data.classes is None else f"{error:.1%}"
 
     def _explain(self, check: LateCheck) -> str:
-        earlier, later, _ = check
+        earlier, later, *_ = check
         lost, lost_before, erred, erred_before = (
             self.unit * losses.mean() for losses in (later.losses, earlier.losses, later.errors, earlier.errors)
         )

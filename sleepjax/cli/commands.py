@@ -98,6 +98,7 @@ def abstain(
     """
     from sleepjax.cli import advising, deferring
     from sleepjax.cli.deciding import NewFile, decide
+    from sleepjax.cli.person import load_with_answers
     from sleepjax.cli.running import run_and_report
 
     goal, loading, output = goal or Goal(), loading or Loading(), output or Output()
@@ -109,27 +110,30 @@ def abstain(
     costs = list(dict.fromkeys(cost or COSTS))
     with naming_flags([*vars(loading), *vars(goal), "replay"]):
         target = goal.target()
-        if target:
-            _refuse_flags("with a target", cost=cost)
-        if not goal.apply and target:
-            _refuse_flags("with a target and no --apply, since nothing is written", out=output.out)
-        if goal.apply and not target and len(costs) > 1:
-            raise sj.InputError("--apply needs one rule: give one --cost, or --max-error or --max-defer.")
-        if goal.apply or target:
+        if target or goal.apply:
             unused = {"learner": learner, "horizon": horizon, "draws": draws, "shard": output.shard}
             _refuse_flags(
                 "with a target or --apply, which simulate nothing", **unused, estimate=output.estimate or None
             )
-        loaded = sj.load_dataset(data, **loading.given())
+            if target:
+                _refuse_flags("with a target", cost=cost)
+            elif len(costs) > 1:
+                raise sj.InputError("--apply needs one rule: give one --cost, or --max-error or --max-defer.")
+            if not goal.apply:
+                _refuse_flags("with a target and no --apply, since nothing is written", out=output.out)
+        if goal.person is None:
+            loaded, answers = sj.load_dataset(data, **loading.given()), None
+        else:
+            loaded, answers = load_with_answers(data, goal.person, loading.given())
         if paper:
             experts = sj.experts.Hyperplanes(_or(hyperplanes, 100), _or(rings, 21))
             env = sj.Abstention(loaded, sj.over("cost", costs), experts, replay=replay)
             arguments = {"env": env, "horizon": _or(horizon, 10_000)}
         else:
             share = _or(train, advising.share_to_fit(len(loaded), target))
-            adviser = advising.Adviser(loaded, share, scale, replay, key, goal.miss_cost)
+            adviser = advising.Adviser(loaded, share, scale, replay, key, goal.miss_cost, answers)
             if goal.apply or target:
-                new = goal.apply and NewFile.read(goal.apply, loaded, data, loading.folder, output)
+                new = NewFile.read(goal.apply, loaded, data, loading, output) if goal.apply else None
                 decide(adviser, target or costs[0], new)
                 return
             arguments = deferring.advise_and_plan(adviser, costs, horizon)

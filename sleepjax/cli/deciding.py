@@ -13,7 +13,7 @@ import sleepjax as sj
 from sleepjax.cli.advising import Adviser
 from sleepjax.cli.deferring import find, print_advice
 from sleepjax.cli.destinations import result_names, save_bytes
-from sleepjax.cli.flags import Output
+from sleepjax.cli.flags import Loading, Output
 from sleepjax.cli.messages import say
 from sleepjax.errors import InputError, check_numbers
 from sleepjax.experts.panel import Inputs, Rule
@@ -43,8 +43,9 @@ class NewFile(NamedTuple):
     overwrite: bool
 
     @staticmethod
-    def read(path: Path, data: sj.Dataset, source: str, folder: Path | None, output: Output) -> "NewFile":
+    def read(path: Path, data: sj.Dataset, source: str, loading: Loading, output: Output) -> "NewFile":
         """The rows at `path`, read as `data` was from `source`."""
+        folder = loading.folder
         encoded, carried = load_new_rows(path, data)
         first = (output.out or Path(f"{uncompressed_name(path).stem}-decisions.csv")).expanduser()
         if first.suffix.lower() != ".csv":
@@ -54,7 +55,9 @@ class NewFile(NamedTuple):
                 raise InputError(f"{first} is an input, and is never replaced. Choose another name with --out.")
         destinations = [first] if output.out else result_names(first, ())
         inputs = Inputs(encoded.features, encoded.missing)
-        return NewFile(inputs, carried, written_labels(source, folder, data), destinations, output.overwrite)
+        # With --like, the data's schema is that of another file.
+        spellings = written_labels(source, folder, data) if loading.like is None else {}
+        return NewFile(inputs, carried, spellings, destinations, output.overwrite)
 
     def write(self, rule: Rule) -> None:
         """Write a line for each row, in the file's order."""

@@ -8,6 +8,7 @@ import dataclasses
 import json
 from typing import Any, NotRequired, TypedDict
 
+import numpy as np
 import xarray as xr
 
 import sleepjax as sj
@@ -41,8 +42,13 @@ def advise_and_plan(adviser: Adviser, costs: list[float], horizon: int | None) -
     axis = sj.over("cost", costs if unit == 1 else {cost: cost / unit for cost in costs})
     loss = str(adviser.loss) if unit == 1 else f"these losses, and the figure's, are divided by a miss's {unit:g}"
     order = "given" if adviser.ordered else "shuffled"
+    env = dataclasses.replace(adviser.evaluation.env, cost=axis, scale=adviser.scale, order=order)
+    if adviser.hidden_cost is not None:
+        hidden_cost = adviser.hidden_cost_on(env.data)
+        env = dataclasses.replace(env, hidden_cost=hidden_cost)
+        loss += f".\nDeferring loses the cost and the person's mistakes, which are {np.mean(hidden_cost):.4f} a row"
     return {
-        "env": dataclasses.replace(adviser.evaluation.env, cost=axis, scale=adviser.scale, order=order),
+        "env": env,
         "horizon": rows if horizon is None else horizon,
         "attrs": {"baselines": json.dumps([loss, *findings])},
     }

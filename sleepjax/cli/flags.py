@@ -69,6 +69,7 @@ class Goal(Flags):
         confidence: The chance that --max-error is kept on new rows; 0.95 by default.
         max_defer: In place of a cost: err least while deferring at most this share of rows.
         miss_cost: The cost of missing the --positive class, or else the rarer of two. A false alarm costs 1.
+        person: A column of the answers of the person deferred to. Each of their mistakes is added to the cost.
         apply: A file of new rows. Each one's answer, confidence and whether to defer go to a CSV file.
     """
 
@@ -76,6 +77,7 @@ class Goal(Flags):
     confidence: float | None = None
     max_defer: float | None = None
     miss_cost: float | None = None
+    person: str | None = None
     apply: Path | None = None
 
     def target(self) -> "Target | None":

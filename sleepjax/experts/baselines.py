@@ -81,14 +81,18 @@ class Baselines:
         if panel is not None and not panel.always_predicts:  # Each predictor is then one expert.
             self._can_always_predict = np.flatnonzero(table.abstention_rate == 0)
 
-    def losses(self, cost: ArrayLike) -> dict[str, np.ndarray]:
-        """Each rule's loss on the rows that judge it. Where a rule can use any of several models, it takes the best."""
-        costs = np.broadcast_to(cost, len(self.errors))
+    def losses(self, cost: ArrayLike, hidden_cost: np.ndarray | float = 0.0) -> dict[str, np.ndarray]:
+        """Each rule's loss on the rows that judge it. Where a rule can use any of several models, it takes the best.
+
+        Abstaining also pays `hidden_cost`, but no rule goes by a row's own: Chow's goes by its mean.
+        """
+        costs = np.broadcast_to(np.add(cost, hidden_cost), len(self.errors))
+        foreseen = np.add(cost, np.mean(hidden_cost))
         candidates: dict[str, Sequence[np.ndarray]] = {
             ALWAYS_ABSTAIN: [costs],
             ALWAYS_PREDICT: [self.errors[:, predictor] for predictor in self._can_always_predict],
             CHOW: [
-                np.where(expected < costs, self.errors[:, predictor], costs)
+                np.where(expected < foreseen, self.errors[:, predictor], costs)
                 for predictor, expected in self._expected_losses.items()
             ],
         }
@@ -155,7 +159,7 @@ class Baselines:
             trials.append(self.trial(cost, self.best_threshold(cost, choosing), np.flatnonzero(folds == fold)))
         return Trial.concatenate(trials)
 
-    def cross_validate_repeatedly(self, cost: float) -> Trial:
+    def cross_validate_repeatedly(self, cost: ArrayLike) -> Trial:
         """Cross-validation on several shuffles, since the luck of one set of folds would add to an interval's error."""
         return Trial.concatenate([self.cross_validate(cost, key=key) for key in range(1 if self.ordered else _REPEATS)])
 
@@ -203,7 +207,9 @@ class Advice(NamedTuple):
     rival_loss: float
 
     @staticmethod
-    def of(trial: Trial, cost: float, guess_losses: np.ndarray, ordered: bool, standard_errors: float = 3) -> "Advice":
+    def of(
+        trial: Trial, cost: ArrayLike, guess_losses: np.ndarray, ordered: bool, standard_errors: float = 3
+    ) -> "Advice":
         """The threshold pays if it beats both always abstaining and one guess for all rows, by `standard_errors`.
 
         Args:
@@ -213,7 +219,8 @@ class Advice(NamedTuple):
         def size(values: np.ndarray) -> float:
             return effective_size(values) if ordered else len(np.unique(trial.rows))
 
-        rivals = {ALWAYS_ABSTAIN: np.full(len(trial.rows), cost), CONSTANT: guess_losses[trial.rows]}
+        costs = np.broadcast_to(cost, len(guess_losses))
+        rivals = {ALWAYS_ABSTAIN: costs[trial.rows], CONSTANT: guess_losses[trial.rows]}
         gains = {name: losses - trial.losses for name, losses in rivals.items()}
         slack = {name: _gain_lower_bound(gain, size(gain), standard_errors) for name, gain in gains.items()}
         rival = min(rivals, key=lambda name: (slack[name] > 0, rivals[name].mean()))  # an unbeaten one, if any

@@ -258,7 +258,7 @@ def load_new_rows(path: Path, like: Dataset) -> tuple[Encoded, list[Column]]:
 def written_labels(source: str, folder: Path | None, data: Dataset) -> dict[Label, str]:
     """How the file of `data` writes each class that was read as a number, such as 007 or +1."""
     schema = schema_of(data)
-    path = _resolve(source, folder)
+    path = _resolve(source, None if folder is None else folder.expanduser())
     if data.classes is None or data.labels.dtype.kind == "U" or not isinstance(path, Path):
         return {}
     sheet = read_file(path, schema.options, schema, as_text=[schema.label.position]).sheet

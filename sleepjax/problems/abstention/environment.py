@@ -1,6 +1,7 @@
 """`Abstention`: predict on a row of data and see its label, or abstain at a cost."""
 
 import dataclasses
+import warnings
 import weakref
 from collections.abc import Hashable
 from functools import cached_property
@@ -20,6 +21,7 @@ from sleepjax.experts.table import ExpertTable
 from sleepjax.experts.targets import Target
 from sleepjax.io.dataset import Dataset, align_rows
 from sleepjax.io.files import plural
+from sleepjax.problems.abstention.hidden_cost import HiddenCostInstance
 from sleepjax.problems.abstention.referee import AbstentionInstance
 from sleepjax.problems.base import Drawable
 from sleepjax.problems.rows import ORDERS
@@ -46,8 +48,8 @@ class Abstention(Drawable):
     """Online learning with abstention on a data set. The label is shown only when the learner predicts.
 
     Args:
-        cost: the loss of abstaining: a number, or one for each row. A Series is matched by its index. It may be
-            left out where only `describe` and `rule` are wanted.
+        cost: the loss of abstaining, known before acting: a number, or one for each row. A Series is matched by its
+            index. It may be left out where only `describe` and `rule` are wanted.
         experts: pairs of a predictor and an abstention function, from `sj.experts`.
         loss: what a prediction loses, in [0, 1]. With m the true class's score less the best other, and p the
             probabilities or the softmax of the margins: "zero-one" (the default), "ramp" 1 - m, "hinge" (1 - m) / 2,
@@ -60,6 +62,8 @@ class Abstention(Drawable):
         order: how a run meets the rows: "resampled" with replacement (the default), once each in an order "shuffled"
             for each seed, or in the order "given".
         replay: the same as `order="given"`.
+        hidden_cost: for each row, a further loss in [0, 1] that is learned only by abstaining on it, such as 1 where
+            the person who is then asked is wrong. Learners are shown a lower confidence bound on its region's mean.
 
     Reference: Cortes et al. 2019, section 5.
     """
@@ -72,6 +76,7 @@ class Abstention(Drawable):
     scale: float | None = None
     order: str | None = None
     replay: bool = False
+    hidden_cost: ArrayLike | None = dataclasses.field(default=None, metadata={"optional": True})
 
     def check(self) -> None:
         if not isinstance(self.data, Dataset):
@@ -80,6 +85,9 @@ class Abstention(Drawable):
             raise InputError(f"experts must come from sj.experts, not be {self.experts!r:.60}.")
         if self.cost is not None and (cost := self._checked_cost(self.cost)).ndim:
             object.__setattr__(self, "cost", cost)
+            _warn_if_mistakes(cost)
+        if self.hidden_cost is not None:
+            object.__setattr__(self, "hidden_cost", self._hidden_cost)
         check_choice("replay", self.replay, (True, False))
         check_choice("order", self.order, (None, *ORDERS))
         if self.replay and self.order not in (None, "given"):
@@ -116,7 +124,8 @@ class Abstention(Drawable):
         baselines = Baselines(self.table(), ordered=self._order == "given" or kept_in_order(self.data))
 
         def mean_losses(cost: ArrayLike) -> dict[str, float]:
-            return {name: losses.mean() for name, losses in baselines.losses(self._checked_cost(cost)).items()}
+            by_rule = baselines.losses(self._checked_cost(cost), self._hidden_cost)
+            return {name: losses.mean() for name, losses in by_rule.items()}
 
         if not isinstance(self.cost, Axis):
             return xr.Dataset(mean_losses(self.cost))
@@ -165,7 +174,7 @@ class Abstention(Drawable):
                 raise InputError("Give rule a cost=, or a target: max_error= or max_defer=.")
             if cost is None and self._unswept is not self:
                 raise InputError("The cost is swept, so give rule the cost= that it is for.")
-            cost = self._checked_cost(self.cost if cost is None else cost)
+            cost = self._checked_cost(self.cost if cost is None else cost) + self._hidden_cost
             if table.levels is not None:  # The predictors state a confidence, so any threshold on it will do.
                 return Rule(table.panel, Baselines(table).best_threshold(cost))
             expert = int(table.mean_losses(cost).argmin())
@@ -193,7 +202,7 @@ class Abstention(Drawable):
         if self.data not in _features:
             _features[self.data] = self.data.features.astype(np.float32, copy=False)
         table = self._table(key, index)
-        return AbstentionInstance(
+        instance = AbstentionInstance(
             table=table,
             features=_features[self.data],
             cost=self._cost,
@@ -203,6 +212,9 @@ class Abstention(Drawable):
             bounded=bool(self._cost.max() <= 1),
             order=self._order,
         )
+        if self.hidden_cost is None:
+            return instance
+        return HiddenCostInstance.of(instance, np.float32(self.cost), self._hidden_cost)
 
     def _table(self, key: Key = 0, index: int = 0) -> ExpertTable:
         """The shared table of an environment that is not swept."""
@@ -238,7 +250,17 @@ class Abstention(Drawable):
 
     @cached_property
     def _cost(self) -> np.float32 | np.ndarray:
-        return np.float32(self._checked_cost(self.cost))
+        """All that abstaining pays."""
+        return np.float32(self._checked_cost(self.cost)) + self._hidden_cost
+
+    @cached_property
+    def _hidden_cost(self) -> np.ndarray:
+        if self.hidden_cost is None:
+            return np.zeros((), np.float32)
+        costs = check_numbers("hidden_cost", align_rows(self.data, "hidden_cost", self.hidden_cost), 0, 1, ndim=1)
+        if len(costs) != len(self.data):
+            raise InputError(f"hidden_cost has {len(costs):,} rows, but the data has {len(self.data):,}.")
+        return costs.astype(np.float32)
 
     @cached_property
     def _loss(self) -> Loss:
@@ -251,7 +273,7 @@ class Abstention(Drawable):
 
     @cached_property
     def _at_zero_cost(self) -> "Abstention":
-        env = dataclasses.replace(self, cost=0.0)
+        env = dataclasses.replace(self, cost=0.0, hidden_cost=None)
         if axis := next(find_axes(env), None):
             raise InputError(f"The experts' table varies over the axis {axis.name!r}. Give that setting one value.")
         return env
@@ -275,6 +297,16 @@ class ExpertDescription:
     def __repr__(self) -> str:
         tables = (table.to_string(max_rows=24, float_format="{:.3f}".format) for table in (self.regions, self.experts))
         return "\n\n".join([self.notes, *tables])
+
+
+def _warn_if_mistakes(costs: np.ndarray) -> None:
+    """Two values, the higher of which is as bad as a mistake, are more likely an outcome than a price."""
+    if costs.max() >= 1 and len(values := np.unique(costs)) == 2:
+        warnings.warn(
+            f"cost is {values[0]:g} or {values[1]:g} on every row, like a record of mistakes. It is shown before "
+            "acting, so learners and baselines would foresee them. Give a person's mistakes as hidden_cost=.",
+            stacklevel=5,
+        )
 
 
 def _describe_regions(table: ExpertTable) -> "pd.DataFrame":
