@@ -21,9 +21,13 @@ _NOT_DRAWN = (CROSS_VALIDATED, CONSTANT)
 
 
 class Finding(TypedDict):
-    """What is saved for one cost: each fixed rule's mean loss, the advice in words, and that rule's errors."""
+    """What is saved for one cost: each fixed rule's mean loss, the advice in words, and that rule's errors.
+
+    The cost and the losses are shares of the worst mistake, as in the result. `given_cost` is in the user's units.
+    """
 
     cost: float
+    given_cost: NotRequired[float]
     losses: dict[str, float]
     advice: str
     errors: NotRequired[str]
@@ -39,8 +43,10 @@ def advise_and_plan(adviser: Adviser, costs: list[float], horizon: int | None) -
     print_advice(findings)
     say(f"{adviser.confidence_in_words()}\n\nThat is all the advice. What follows tries learning to defer online.")
     unit = adviser.unit
-    axis = sj.over("cost", costs if unit == 1 else {cost: cost / unit for cost in costs})
-    loss = str(adviser.loss) if unit == 1 else f"these losses, and the figure's, are divided by a miss's {unit:g}"
+    axis = sj.over("cost", [finding["cost"] for finding in findings])
+    loss = str(adviser.loss)
+    if unit != 1:
+        loss += f".\nHere and in the figure, costs and losses are divided by {unit:g}, so that a miss loses 1"
     order = "given" if adviser.ordered else "shuffled"
     env = dataclasses.replace(adviser.evaluation.env, cost=axis, scale=adviser.scale, order=order)
     if adviser.hidden_cost is not None:
@@ -55,7 +61,9 @@ def advise_and_plan(adviser: Adviser, costs: list[float], horizon: int | None) -
 
 
 def find(adviser: Adviser, cost: float) -> Finding:
-    finding = Finding(cost=cost, losses=adviser.losses(cost), advice=adviser.advise(cost))
+    finding = Finding(
+        cost=cost / adviser.unit, given_cost=cost, losses=adviser.losses(cost), advice=adviser.advise(cost)
+    )
     if expert := adviser.advised(cost):
         finding["errors"] = adviser.errors_in_words(expert)
     return finding
@@ -64,7 +72,7 @@ def find(adviser: Adviser, cost: float) -> Finding:
 def print_advice(findings: list[Finding]) -> None:
     say("")
     for finding in findings:
-        say(f"At cost {finding['cost']:g}: {finding['advice']}")
+        say(f"At cost {finding.get('given_cost', finding['cost']):g}: {finding['advice']}")
         if "errors" in finding:
             say(finding["errors"])
     say("+/- is a 95% interval for new rows like these.")

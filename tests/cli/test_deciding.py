@@ -10,7 +10,6 @@ import pytest
 
 import sleepjax as sj
 from benchmarks.advice import stream
-from sleepjax.cli import running
 from sleepjax.cli.advising import Adviser, share_to_fit
 from sleepjax.experts.targets import Target
 
@@ -91,16 +90,17 @@ def test_what_cannot_be_done_is_said_and_writes_nothing(cli, flags, words):
 
 
 @pytest.mark.slow
-def test_the_advice_and_its_errors_by_class_come_before_any_run(cli, monkeypatch):
+def test_the_advice_and_its_errors_by_class_come_before_any_run(cli):
     """A miss of the rare class costs 10, so Python's matrix and cost are a tenth of the command's."""
     write_rows(("ok", "fraud"), 1500, shift=1.5)
-    monkeypatch.setattr(running, "run_and_report", lambda *_: print("The run."))
     out = cli("abstain old.csv --cost 0.5 --miss-cost 10").out
     train, test = sj.load_dataset("old.csv", quiet=True).split()
     rule = sj.Abstention(test, 0.05, sj.experts.fit(train), loss=[[0, 1], [0.1, 0]]).rule()
     answers = rule(test)
     deferred, lost = np.equal(answers, None), 0.0
-    assert out.index(rule.name) < out.index("The run.")
+    assert out.index(rule.name) < out.index("Running on")
+    assert "At cost 0.5:" in out
+    assert sj.load("old.nc").cost.values.tolist() == [0.05]
     for label, cost in ("fraud", 10), ("ok", 1):
         given = answers[(test.labels == label) & ~deferred]
         assert re.search(rf"'{label}' +{np.sum(given != label)} of {len(given)} ", out)
