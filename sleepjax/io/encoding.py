@@ -208,7 +208,7 @@ def _spelt_like(sheet: Sheet, column: Column, field: Field, spellings: str | Non
         if column.levels is not None:
             numbers = [plain_number(level) for level in column.levels]
             if any(isinstance(number, str) for number in numbers):
-                raise sheet.not_a_number(column, "In the table that like= names, that column holds numbers.")
+                raise sheet.not_a_number(column, "In the training data, that column holds numbers.")
             column = Column(column.position, column.name, np.array([*numbers, np.nan])[column.values])
         check_finite(sheet, column)
         return dataclasses.replace(column, name=field.name)
@@ -223,7 +223,7 @@ def _spelt_like(sheet: Sheet, column: Column, field: Field, spellings: str | Non
         usual = text if text in known or spellings == "keep" else same_word.get(spelling_key(text), text)
         if usual != text and spellings is None:
             raise InputError(
-                f"{column} has {text!r} where the table that like= names has {usual!r}. Pass spellings='merge' if they "
+                f"{column} has {text!r} where the training data has {usual!r}. Pass spellings='merge' if they "
                 "are the same, or spellings='keep' if not."
             )
         texts.append(None if text.lower() in MISSING_TEXT and text not in known else usual)
