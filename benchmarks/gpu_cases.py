@@ -14,6 +14,7 @@ from sleepjax.engine.arguments import as_arrays
 from sleepjax.engine.own_code import own_code
 from sleepjax.engine.run import Run
 from sleepjax.engine.sweeps.program import kept
+from sleepjax.experiments import names
 from sleepjax.protocol.keys import streams_of
 
 
@@ -40,9 +41,7 @@ def start_cold():
 
 
 def learner_classes():
-    exported = {name: getattr(sj, name) for name in sj.__all__ if name[0].isupper()}
-    learners = {name: one for name, one in exported.items() if one.__module__.startswith("sleepjax.learners.")}
-    return {name: one for name, one in learners.items() if hasattr(one, "step")} | {"OwnUCB": OwnUCB}
+    return {one.__name__: one for one in (*names.learner_classes().values(), OwnUCB)}
 
 
 def graph_of(arms):

@@ -116,8 +116,12 @@ def load_dataset(
     check_choice("categories", categories, (None, "one-hot", "codes"))
     check_choice("missing", missing, (None, "fill", "drop", "error"))
     if isinstance(source, Dataset):
-        if label is not None or like is not None or each_handle(drop) or each_handle(categorical):
-            raise InputError("A Dataset's columns are settled, so like=, label=, drop= and categorical= do not apply.")
+        single = {"like": like, "label": label, "categories": categories, "missing": missing, "totals": totals}
+        given = [option for option, value in (single | text_options).items() if value is not None]
+        several = {"drop": drop, "keep": keep, "categorical": categorical}
+        given += [option for option, columns in several.items() if each_handle(columns)]
+        if given:
+            raise InputError(f"A Dataset's rows and columns are settled, so {given[0]}= does not apply. Load its file.")
         return _with_task(source, positive, task, name)
     place = None if folder is None else Path(folder).expanduser()
     if like is None or isinstance(like, str | os.PathLike) or _is_pandas(like):

@@ -161,3 +161,9 @@ def test_bundled_names():
     assert len(digits.classes) == 10 and sj.load_dataset(digits, positive=8).targets.sum() == 174
     with pytest.raises(sj.InputError, match="Did you mean 'phishing'"):
         sj.load_dataset("fishing")
+
+
+@pytest.mark.parametrize("option", [{"missing": "drop"}, {"categories": "codes"}, {"keep": [0]}, {"sep": ";"}])
+def test_options_for_reading_are_refused_for_a_dataset(option):
+    with pytest.raises(sj.InputError, match=f"{next(iter(option))}= does not apply"):
+        sj.load_dataset(sj.Dataset([[0.0], [1.0]], [0, 1]), **option)

@@ -1,6 +1,7 @@
 """Every exported learner, on every kind of environment."""
 
 import functools
+import zlib
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ import pytest
 
 import sleepjax as sj
 from sleepjax.engine.sweeps.sweep import Sweep
+from sleepjax.experiments.names import learner_classes
 
 K, T = 4, 300
 MEANS = np.array([0.6, 0.2, 0.8, 0.4])
@@ -18,9 +20,7 @@ RNG = np.random.default_rng(0)
 X = RNG.uniform(-1, 1, (T, 2))
 DATA = sj.Dataset(X, X[:, 0] > X[:, 1] ** 2)
 
-EXPORTS = [getattr(sj, name) for name in sj.__all__]
-LEARNERS = [cls for cls in EXPORTS if isinstance(cls, type) and hasattr(cls, "step") and hasattr(cls, "init")]
-LEARNERS.remove(sj.Learner)
+LEARNERS = list(learner_classes().values())
 
 
 @sj.pytree
@@ -104,8 +104,9 @@ def test_learners_are_found_and_labelled_apart():
 
 
 def pairings():
-    """Each pairing that runs must be compiled, so all are marked slow but one for every third learner."""
-    for index, cls in enumerate(LEARNERS):
+    """Each pairing that runs must be compiled, so all are marked slow but one for about every third learner."""
+    for cls in LEARNERS:
+        index = zlib.crc32(cls.__name__.encode())  # so that a new learner does not move the others' cases
         running = [name for name, kind in KINDS.items() if not refusals(cls(), kind)]
         for name in KINDS:
             slow = name in running and (index % 3 or name != running[index % len(running)])

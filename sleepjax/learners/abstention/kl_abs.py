@@ -28,8 +28,9 @@ class KLABS(Learner):
     It has no proven regret bound: its constants were chosen by experiment.
 
     Args:
-        borrow: the most labels' worth that a region or a level pools with its own. With 0, each learns alone.
-            `record=["borrowed"]` gives the amount in the latest round.
+        borrow: the most labels' worth that a region or a level pools with its own. `record=["borrowed"]` gives the
+            amount in the latest round. With 0, each learns alone. With any more, all of a model's levels are also
+            tested as one until its confidence is seen to matter.
 
     >>> import numpy as np, sleepjax as sj
     >>> x = np.random.default_rng(0).normal(size=(500, 2))

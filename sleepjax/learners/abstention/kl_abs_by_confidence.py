@@ -8,7 +8,7 @@ Each model's own confidence is cut into 26 levels, and every label counts for ev
    likelihood ratio of 2 + ln N.
 2. The *challenger* is the other model that expects to lose least. Where the leader defers, the challenger faces the
    same test, on the labels of such rounds alone: a weak model is often sure of just the inputs that are hard. Elsewhere
-   it replaces the leader if it expects to lose less, and has lost 5 less on the rounds when it did.
+   it replaces the leader if it expects to lose less, and has a lead of over 5 in the labelled rounds in which it did.
 3. While no labels come, it saves 1% of what abstaining costs, and spends that on *probes*: predictions by the leader,
    so as to see a model recover.
 4. It starts afresh when Page's CUSUM test finds that some model's log odds of a loss have moved by 1.5, with a log

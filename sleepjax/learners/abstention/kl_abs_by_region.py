@@ -5,8 +5,8 @@ A predictor has mean loss m over the n labels of the input's region, and g over 
 1. Its estimate is (n m + w g) / (n + w), kept within 0.75 / sqrt(n) of m. The borrowed weight is
    w = 1 / (d + 1 / o + 1 / borrow), where d is the mean of 4 (m - g)^2 - 1 / n - 1 / o over the predictors, or 0: the
    disagreement that chance does not explain.
-2. With e the lowest estimate, m the lowest mean and c the cost, it predicts by the lowest estimate while n = 0, or
-   e < c, or min((n + w) kl(e, c), n kl(max(m, c), c) + 2) < ln(visits / n). Otherwise it abstains.
+2. With e the lowest estimate, l the lowest mean and c the cost, it predicts by the lowest estimate while n = 0, or
+   e < c, or min((n + w) kl(e, c), n kl(max(l, c), c) + 2) < ln(visits / n). Otherwise it abstains.
 
 The right side grows while it abstains, so it always returns for another label, and borrowing can make that wait at most
 e^2 = 7.4 times as long.
@@ -23,7 +23,7 @@ from sleepjax.learners.abstention.region_tally import (
     abstaining_arm,
     add_label,
     awake_rows,
-    least_total,
+    least_totals,
     lowest_awake,
     row_minima,
     start_regions,
@@ -72,7 +72,7 @@ def step(state: State, obs: Obs, borrow: float) -> tuple[State, Array]:
     n = here.count.astype(jnp.float32)
     estimates, w = _estimate(here, pool, borrow)
 
-    e, m = row_minima(estimates), least_total(here) / n
+    e, m = row_minima(estimates), least_totals(here) / n
     evidence = jnp.minimum(evidence_above(obs.cost, e, n + w), evidence_above(obs.cost, m, n) + _LARGEST_GAIN)
     needed = jnp.log(take(visits, obs.region).astype(jnp.float32) / n)
     predicts = (awake & ((n == 0) | (e < obs.cost) | (evidence < needed))).any()

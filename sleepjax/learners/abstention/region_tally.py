@@ -47,7 +47,7 @@ def any_awake(flags: Array, obs: Obs) -> Array:
     return (awake_rows(flags, obs.accepts) & flags).any()
 
 
-def least_total(region: Tally) -> Array:
+def least_totals(region: Tally) -> Array:
     """A column with the least total loss in each row."""
     return row_minima(region.total.total).astype(jnp.float32)
 

@@ -7,7 +7,7 @@ from sleepjax.learners.abstention.region_tally import (
     abstaining_arm,
     add_label,
     any_awake,
-    least_total,
+    least_totals,
     lowest_mean,
     start_regions,
 )
@@ -29,7 +29,8 @@ class UCBABS(Optimistic):
        lowest mean, breaking ties at random. That shows the label, which counts for every awake expert.
     2. Otherwise abstain, pay the cost, and learn nothing. The bounds fall as t grows, until a label is due again.
 
-    With exact regions and rows drawn with replacement, its generalised sleeping regret is O(log T) (Theorem 4).
+    If no region groups several awake sets, and rows are drawn with replacement, its generalised sleeping regret is
+    O(log T) (Theorem 4).
 
     Args:
         beta: the larger, the more labels it asks for before it abstains.
@@ -53,6 +54,6 @@ class UCBABS(Optimistic):
         regions = add_label(state, obs.last)
         here = take(regions, obs.region)
         # Of experts that have the same count, the one with the least total has the lowest bound.
-        bounds = lower_bound(least_total(here), here.count, self.beta, obs.t)
+        bounds = lower_bound(least_totals(here), here.count, self.beta, obs.t)
         predicts = any_awake(bounds < obs.cost, obs)
         return regions, jnp.where(predicts, lowest_mean(here, obs), abstaining_arm(obs))

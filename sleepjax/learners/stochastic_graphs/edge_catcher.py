@@ -101,6 +101,7 @@ class EdgeCatcher(TwoPhaseLearner):
     when its rounds reach Phi, the least of sqrt(alpha T / e) and (delta / e)^(1/3) T^(2/3) over the thresholds e of the
     estimated graph. The edges of at least e are then fixed. `base` picks one arm for each block of order 1 / e rounds,
     and is shown the block's mean losses along those edges. That arm must stay playable, so no arm may sleep.
+    `EdgeCatcherConstants` gives the factors on both rates, and how often an edge must be seen to count.
 
     `record=` takes "phase", "switch_time" and "threshold", and "probabilities" if `base` has them.
 
@@ -180,7 +181,8 @@ class EdgeCatcher(TwoPhaseLearner):
 
     @property
     def needs(self) -> Needs:
-        return Needs(bounded=self.base is None or needs_of(self.base).bounded, all_awake=True)
+        of_base = Needs(bounded=True) if self.base is None else needs_of(self.base)
+        return Needs(bounded=of_base.bounded, all_awake=True, self_loops=of_base.self_loops)
 
     @property
     def _base(self) -> Learner:
@@ -413,6 +415,7 @@ def _init_base(base: Learner, fixed: FixedGraph, horizon: int, num_blocks: Array
         delta = members.sum()
         parameters = Parameters(1.0, fixed.alpha, delta, explore=importance_weighted(members, delta))
         return base.tuned(replace(problem, graph=fixed.graph), num_blocks, parameters)
+    problem = replace(problem, self_loops="unknown")  # A block shows only the edges that were kept.
     graph = adjacency_matrix(fixed.graph).astype(jnp.float32)
     if needs.graph == "known":
         problem = replace(problem, graph=graph)

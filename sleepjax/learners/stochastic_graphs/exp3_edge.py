@@ -72,12 +72,12 @@ class Exp3Edge(Learner):
     - Graph: edge (i, j) has the estimate e = (1 + times that playing i revealed j) / (1 + plays of i with j awake), and
       P(j) sums play(i) e(i, j).
     - Play: arm i has an exploration share x(i), and the rest of the probability follows exp(-3 g).
-    - Estimate: b, plus (loss - b) / D if seen. The baseline b is the arm's mean over about its last 100 sightings, and
-      D = P + 0.3 sqrt(q) / s.
+    - Estimate: b, plus (loss - b) / D if seen. The baseline b is the arm's mean over about its last 100 sightings,
+      with one loss of 0 before them, and D = P + 0.3 sqrt(q) / s.
     - Exploration: x(i) is multiplied by sqrt(worth / cost), kept within [1/2, 2]. The worth is 0.1 x the sum over j of
       e(i, j) w(j) / P(j)^2, and the cost is max(b - u, 0) + 0.05, where u is the mean of b under exp(-3 g). A share is
-      at least 0.001 / t, and all at most 1/2.
-    - Scale: s grows by 0.15 x (the sum of w / D) / (the sum of sqrt(q) - 1), and by at most 1 a round.
+      at least 0.001 / t, and the shares sum to at most 1/2.
+    - Scale: s grows by 0.15 x (the sum of w / D) / (-1 + the sum of sqrt(q)), and by at most 1 a round.
     - Limit: no gap may exceed 1.5 sqrt(K) + t^(1/6).
     - Sleep: once an arm has slept, gaps are measured head to head, as in `sj.rules.Estimates`, under the same limit.
 

@@ -175,6 +175,8 @@ class OTCG(TwoPhaseLearner):
 
     In delta_w each arm of the dominating set weighs 1 / the least probability of its out-edges, and sigma sums
     1 / the probability of each self-loop. `record=` takes "phase", "switch_time", "threshold" and "probabilities".
+    `Optimism` and `_commit_if_cheaper` give each phase's eta and gamma. `OTCGConstants` gives the factors on the rates,
+    and how often an edge must be seen to count.
 
     Args:
         constants: "practical", "theory" or `OTCGConstants`.

@@ -28,7 +28,10 @@ LARGEST_LOSS = 1e20  # so that sums over the longest horizon stay finite in floa
 
 
 def arm_by_arm(sample: Method) -> Method:
-    """Mark a `sample` that may be called for one arm alone, and then gives the loss that it would among all arms."""
+    """Mark a `sample` that may be called for one arm alone, and then gives the loss that it would among all arms.
+
+    It must draw each arm's numbers by its index, as `uniform(key, arms)` does, and not by shape, as `jax.random` does.
+    """
     vars(sample)["arm_by_arm"] = True
     return sample
 
@@ -178,7 +181,7 @@ def _row_names(means: "ArrayLike | pd.DataFrame") -> tuple[Hashable, ...] | None
 
 
 @pytree
-class _Stationary(GivenMeans):
+class FixedMeans(GivenMeans):
     """Independent losses whose means are a vector, or a matrix with a row for each awake set."""
 
     stationary = True
@@ -192,7 +195,7 @@ class _Stationary(GivenMeans):
 
 
 @pytree
-class Bernoulli(_Stationary, CoinFlips):
+class Bernoulli(FixedMeans, CoinFlips):
     """Independent losses of 0 or 1.
 
     Args:
@@ -208,7 +211,7 @@ class Bernoulli(_Stationary, CoinFlips):
 
 
 @pytree
-class Gaussian(_Stationary):
+class Gaussian(FixedMeans):
     """Independent normal losses, with `means` as for `Bernoulli` and one `sd` for all arms or one for each."""
 
     sd: Any = 1.0

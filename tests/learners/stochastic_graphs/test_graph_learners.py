@@ -169,3 +169,9 @@ def test_bad_settings_are_named(make, message):
 def test_undefined_pairings_are_refused(learner, env, message):
     with pytest.raises(sj.InputError, match=message):
         sj.simulate([learner], env, horizon=10, seeds=1)
+
+
+def test_edge_catcher_is_refused_where_its_base_would_be():
+    env = sj.Environment(sj.Bernoulli([0.9, 0.2, 0.6]), sj.graphs.RevealingArm())
+    with pytest.raises(sj.InputError, match=r"EdgeCatcher cannot run .* lacks a self-loop"):
+        sj.simulate(sj.EdgeCatcher(base=sj.UCB()), env, horizon=100, seeds=1)
