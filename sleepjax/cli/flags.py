@@ -138,7 +138,7 @@ class Drawing(Flags):
     """The options of `sj.plot`.
 
     Args:
-        y: A variable, or a rate such as fraction_abstained. By default regret, or loss_per_round for abstention.
+        y: A variable, or a rate such as fraction_abstained. By default regret, or what suits the problem.
         x: t, an axis or a second variable. By default t, or an axis if the sweep is large.
         kind: Means, or the final values of single runs.
         band: Around the mean: its interval (the default), quantiles or the deviation of the runs, or none.
@@ -151,6 +151,8 @@ class Drawing(Flags):
         logy: A logarithmic y axis.
         sharey: One y range for all panels.
         title: Text above the panels.
+        xlabel: The name of the x axis.
+        ylabel: The name of the y axis.
     """
 
     y: Annotated[str | None, Parameter(name=["--y", "-y"])] = None
@@ -166,3 +168,5 @@ class Drawing(Flags):
     logy: bool | None = None
     sharey: Annotated[bool | None, Parameter(negative="--no-sharey")] = None
     title: str | None = None
+    xlabel: str | None = None
+    ylabel: str | None = None

@@ -187,20 +187,19 @@ class Run(Match):
 
     def _read_stopping(self, carry: Carry) -> dict[str, Array]:
         """The learner is first shown the last round's feedback, in a step whose action is not played."""
-        is_timed = self.can_stop and "stopping_time" in self.record
-        if carry.stopping is None or not (is_timed or self._is_judged):
+        if carry.stopping is None:
             return {}
         rounds, done = carry.stopping
         state = self.state(carry)
         state = _select(done, state, self._round(rounds + 1, state, carry.past).state)
         readings = {}
-        if is_timed:
+        if self.can_stop:  # Asked for or not, since nothing else shows that a run met the cap.
             readings["stopping_time"] = jnp.where(done | self._is_done(state), rounds.astype(jnp.float32), jnp.inf)
         if self._is_judged and (means := carry.ledger.true_means) is not None:
             arm = self.recommendation(state)
             gap = jnp.where((arm >= 0) & (arm < len(means)), take(means, arm) - jnp.nanmin(means), jnp.nan)
             readings |= {"simple_regret": gap, "correct": (gap == 0).astype(jnp.float32)}
-        return {name: value for name, value in readings.items() if name in self.record}
+        return {name: value for name, value in readings.items() if name in (*self.record, "stopping_time")}
 
     def recommendation(self, state: PyTree) -> Array:
         """A `recommend` that takes a key gets that of round 0, which no step has and no checkpoint changes."""

@@ -64,8 +64,8 @@ def simulate(
         record: the learners' diagnostics by name, `Metric` objects, and any of "action" (in round `t`; -1 if nobody
             was awake), "pulls" and "observations" (counts for each arm), "expert_regret" (against the best single
             expert), "true_means", "optimal_plays" and "state" (a variable for each of its arrays). A learner with
-            `recommend` adds "correct" and "simple_regret", and one with `done` adds "stopping_time", which is infinite
-            for as long as a run has not stopped.
+            `recommend` adds "correct" and "simple_regret", and one with `done` always has "stopping_time", which is
+            infinite for as long as a run has not stopped.
         batch_size: the runs that go side by side. By default it is chosen for the cache or the device.
         out: a netCDF file for the result. Work is saved beside it as it goes, in at most 5% of the time, and the same
             call continues from there with the same widths. Saved work on a draw that has since changed is done again.

@@ -8,6 +8,7 @@ import xarray as xr
 
 import sleepjax as sj
 from sleepjax.engine.sweeps.program import Program
+from sleepjax.engine.sweeps.runner import _Runner
 
 MEANS = np.array([0.55, 0.4, 0.7])
 ENV = sj.Environment(sj.Bernoulli(MEANS), np.ones((3, 3)))
@@ -153,3 +154,15 @@ def test_the_checks_look_at_both_methods():
 
     assert sj.check_learner(Race(), ENV)
     assert "recommendation must be one integer" in str(sj.check_learner(Vague(), ENV, raises=False))
+
+
+def test_stopping_times_come_unasked_and_the_bar_counts_runs(monkeypatch, capsys):
+    counts, take_in = [], _Runner._take_in
+    monkeypatch.setattr(
+        _Runner, "_take_in", lambda runner, *given: take_in(runner, *given) or counts.append(runner.finished)
+    )
+    result = sj.simulate(Race(20.0), ENV, horizon=10**8, seeds=200, batch_size=32, progress=True)
+    assert np.isfinite(sj.final(result.stopping_time)).all()
+    assert len(set(counts)) > 3
+    assert max(counts) == 200
+    assert "200/200" in capsys.readouterr().err

@@ -254,7 +254,7 @@ def _write(path: Path, header: dict[str, Any], tiles: dict[str, Progress]) -> No
 
         file.seek(_CHECKSUM_BYTES)
         write(json.dumps(header | {"tiles": contents}).encode() + b"\n")
-        for name, (_, _, chunks) in tiles.items():
+        for name, (_, _, chunks, _) in tiles.items():
             readings = [np.concatenate([chunk[variable] for chunk in chunks], axis=1) for variable in variables[name]]
             for array in (*carries[name], *readings):
                 np.lib.format.write_array(SimpleNamespace(write=write), to_storable(array), allow_pickle=False)

@@ -35,7 +35,8 @@ def chunks_of_pool(program: Program, tile: Tile, saved: Progress) -> Iterator[li
                 yield [progress]
             playing = np.flatnonzero(~pool.done)
             carry = [array.copy() for array in pool.carry].copy if stop < times[-1] else None
-            progress = Progress(stop, carry, (*progress.readings, readings) if len(passed) else progress.readings)
+            so_far = (*progress.readings, readings) if len(passed) else progress.readings
+            progress = Progress(stop, carry, so_far, stopped=tile.size - len(playing))
             yield [progress]
 
     return chunks(saved)

@@ -90,6 +90,7 @@ class _Runner:
 
     Attributes:
         plan: with several hosts, a hash of how the sweep has been cut into tiles.
+        total, finished: this host's rounds. Where the horizon is only a cap they are unknown, so runs are counted.
     """
 
     def __init__(self, sweep: Sweep, store: Store | None, show_progress: bool | None) -> None:
@@ -99,8 +100,10 @@ class _Runner:
         self.with_checksums = will_be_compared or not any(sweep.drawer.large_redraws)
         self.result, self.plan = Result(sweep, self.with_checksums), ""
         self.is_ours = itertools.cycle(hosts.deal(len(self.devices)))
-        self.rounds, self.rounds_played, self.lock = sweep.rounds // jax.process_count(), 0, threading.Lock()
-        self.display, self.compiler = Display(self.rounds, show_progress, sweep.started), Compiler(sweep.programs)
+        self.counts_runs = any(run.can_stop for run in sweep.traced)
+        total, unit = (sweep.runs, "runs") if self.counts_runs else (sweep.rounds, "rounds")
+        self.total, self.finished, self.lock = total // jax.process_count(), 0, threading.Lock()
+        self.display, self.compiler = Display(self.total, show_progress, sweep.started, unit), Compiler(sweep.programs)
         self.names_checked = False
 
     def run(self) -> None:
@@ -109,7 +112,7 @@ class _Runner:
         with self.display, self.compiler:
             in_threads(self._jobs(), threads, self._while_waiting)
             self._check_names()
-            self.display.show(self.rounds, "")
+            self.display.show(self.total, "")
         if self.store and self.several_hosts:  # The wait for other hosts may be long.
             self.store.save()
 
@@ -149,17 +152,22 @@ class _Runner:
         """Unless the group's first tile is finished, in which case all probably are."""
         if not (self.store and self.store.saved(Tile(group, 0)).t == group.times[-1]):
             self.compiler.start(group.program(self.devices), group.label)
-            self.display.show(self.rounds_played, self.compiler.status())
+            self.display.show(self.finished, self.compiler.status())
 
     def _take_in(self, tile: Tile, before: Progress, now: Progress) -> None:
         if now.t == tile.group.times[-1]:
             self.result.add(tile, now.readings)
         with self.lock:
-            self.rounds_played += tile.size * (now.t - before.t)
+            self.finished += self._finished_in(tile, now) - self._finished_in(tile, before)
+
+    def _finished_in(self, tile: Tile, progress: Progress) -> int:
+        if not self.counts_runs:
+            return tile.size * progress.t
+        return tile.size if progress.t == tile.group.times[-1] else progress.stopped
 
     def _while_waiting(self) -> None:
         self._check_names()
-        self.display.show(self.rounds_played, self.compiler.status())
+        self.display.show(self.finished, self.compiler.status())
         if self.store:
             self.store.save(only_if_due=True)
 
@@ -217,11 +225,11 @@ class Display:
         started: when the wait began, by `time.monotonic`.
     """
 
-    def __init__(self, rounds: int, wanted: bool | None, started: float) -> None:
-        self._rounds, self._due, self._last = rounds, started + QUIET_SECONDS, ""
+    def __init__(self, total: int, wanted: bool | None, started: float, unit: str = "rounds") -> None:
+        self._total, self._due, self._last = total, started + QUIET_SECONDS, ""
         has_bar = sys.stderr.isatty() or "ipykernel" in sys.modules if wanted is None else wanted
         self._has_lines = wanted is None and not has_bar
-        self._bar = _bar(rounds, 0 if wanted else max(self._due - time.monotonic(), 0.01)) if has_bar else None
+        self._bar = _bar(total, unit, 0 if wanted else max(self._due - time.monotonic(), 0.01)) if has_bar else None
 
     def __enter__(self) -> Self:
         return self
@@ -230,21 +238,21 @@ class Display:
         if self._bar is not None:
             self._bar.close()
 
-    def show(self, rounds: int, compiling: str) -> None:
-        """The rounds that have been played, and what is being compiled, if anything."""
+    def show(self, finished: int, compiling: str) -> None:
+        """How much of the total is finished, and what is being compiled, if anything."""
         if self._bar is not None:
             self._bar.set_description_str(compiling, refresh=False)
-            self._bar.update(min(rounds, self._rounds) - self._bar.n)
+            self._bar.update(min(finished, self._total) - self._bar.n)
         elif self._has_lines and compiling not in ("", self._last) and time.monotonic() >= self._due:
             with contextlib.suppress(OSError):  # A closed pipe does not stop the work.
                 print(compiling, file=sys.stderr, flush=True)
             self._last, self._due = compiling, time.monotonic() + QUIET_SECONDS
 
 
-def _bar(rounds: int, delay: float) -> Any:
+def _bar(total: int, unit: str, delay: float) -> Any:
     from tqdm.auto import tqdm
 
     class Bar(tqdm):
         _lock = threading.RLock()  # tqdm's own is a semaphore, which Python reports as leaked after Ctrl-C
 
-    return Bar(total=rounds, unit=" rounds", unit_scale=True, delay=delay, miniters=0)
+    return Bar(total=total, unit=f" {unit}", unit_scale=True, delay=delay, miniters=0)

@@ -232,11 +232,13 @@ class Progress(NamedTuple):
     Attributes:
         carry: gives the tile's carry, which stays on its device until then. None before round 1 and after the last.
         readings: of each chunk, shaped (run, checkpoint, ...).
+        stopped: how many of a pool's runs are done.
     """
 
     t: int = 0
     carry: Callable[[], list[np.ndarray]] | None = None
     readings: tuple[dict[str, np.ndarray], ...] = ()
+    stopped: int = 0
 
 
 def groups_of(sweep: Sweep, worlds: list[list[Draws]]) -> list[Group]:
