@@ -22,6 +22,7 @@ from sleepjax.live.rounds import ArmRounds, ExpertRounds, Shown, refuse_given
 from sleepjax.live.settings import Setup
 from sleepjax.problems.abstention.environment import Abstention
 from sleepjax.problems.feedback import check_needs, feature_faults, judge_action
+from sleepjax.problems.game.game import Game
 from sleepjax.protocol.axes import find_axes
 from sleepjax.protocol.keys import key_words, round_keys, streams_of
 from sleepjax.protocol.learner import Feedback, Needs, Obs, Problem, label_of, needs_of
@@ -80,6 +81,11 @@ class Live:
         binary: bool = False,
     ) -> None:
         check_learner_form(learner)
+        if isinstance(num_arms, Game):
+            raise InputError(
+                "Live plays one arm a round, on losses that you give it, so it takes a number of arms and not a Game. "
+                "To play a game one round at a time, use sj.steps."
+            )
         if axis := next(find_axes([learner, num_arms, graph, cost]), None):
             raise InputError(f"Live plays one run, so it cannot sweep {axis.name!r}.")
         of_arms = {"graph": graph, "sleeping": sleeping, "binary": binary or None}

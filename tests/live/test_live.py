@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import sleepjax as sj
+from examples.duels import Duels
 from tests.replay import watch
 
 T = 150
@@ -144,6 +145,11 @@ def test_feedback_must_be_what_the_learner_was_promised():
         live.act()
         with pytest.raises(sj.InputError, match=words):
             live.observe(losses)
+
+
+def test_a_game_is_refused():
+    with pytest.raises(sj.InputError, match=r"not a Game.*sj\.steps"):
+        sj.Live(sj.UCB(), Duels(np.arange(3.0)), horizon=5)
 
 
 def test_limits_are_named():
