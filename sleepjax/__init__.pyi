@@ -63,6 +63,7 @@ from .learners.stochastic_graphs.otcg import OTCG as OTCG
 from .learners.stochastic_graphs.otcg import OTCGConstants as OTCGConstants
 from .live.live import Live as Live
 from .plots.plot import plot as plot
+from .plots.spend import plot_spend as plot_spend
 from .problems import instances as instances
 from .problems.abstention.environment import Abstention as Abstention
 from .problems.availability import AwakeSets as AwakeSets

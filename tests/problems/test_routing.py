@@ -8,7 +8,6 @@ import pytest
 from scipy.optimize import linprog
 
 import sleepjax as sj
-from sleepjax.plots.spend import plot_spend
 from sleepjax.problems.routing import SingleModels
 
 ROWS = 40
@@ -79,13 +78,13 @@ def test_the_figure_puts_a_learner_that_ignores_the_features_on_the_line_of_rand
     env = sj.Contextual(DATA, np.tile([0.5, 0.25], (ROWS, 1)), prices=[0, sj.over("price", [0.5, 0.125])])
     result = sj.simulate(sj.Uniform(), env, horizon=ROWS, seeds=4, record=[env.spend])
     for selection, prices in ((result, [0.5, 0.125]), (result.sel(price=0.125, learner="Uniform"), [0.125])):
-        for ax, price in zip(plot_spend(selection, env).axes, prices, strict=True):
+        for ax, price in zip(sj.plot_spend(selection, env).axes, prices, strict=True):
             runs, _, mixes, level, _ = (line.get_xydata() for line in ax.lines)
             assert mixes.tolist() == [[0, 0.5], [price, 0.25]]
             np.testing.assert_allclose(runs[:, 1], np.interp(runs[:, 0], *mixes.T), atol=1e-6)
             np.testing.assert_allclose(level.sum(1), min(0.5, 0.25 + price))
     with pytest.raises(sj.InputError, match="differ in the axis 'price'"):
-        plot_spend(result.assign_coords(price=[1, 2]), env)
+        sj.plot_spend(result.assign_coords(price=[1, 2]), env)
 
 
 @pytest.mark.parametrize(
