@@ -27,7 +27,7 @@ autodoc_inherit_docstrings = False
 napoleon_use_ivar = True
 
 CONTENTS = {
-    "Guides": "first-sweep extending problems contexts results abstention sweeps live reproduction",
+    "Guides": "first-sweep extending problems actions contexts results abstention sweeps live reproduction",
     "Reference": "learners graphs data cli api",
     "Measurements": "performance gpu regret",
     "Notebooks": "../notebooks/*",
