@@ -110,6 +110,7 @@ class ArmRounds:
         self.problem = dataclasses.replace(
             problem,
             binary=binary,
+            bounded=binary or needs.bounded,
             feature_shape=features,
             own_only=False,
             max_edges=problem.max_edges if has_graph else None,

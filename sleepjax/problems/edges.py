@@ -146,6 +146,18 @@ def row_bits(graph: Graph | GraphProcess) -> Array | None:
     return pack(graph.reshape(-1, graph.shape[-1]))
 
 
+def hidden_arm_of(graph: Graph | GraphProcess) -> int | None:
+    """An arm that no play reveals, if this is one graph that is still on the host."""
+    if graph is None or isinstance(graph, GraphProcess) or graph.ndim != 2:
+        return None
+    if isinstance(graph, SparseGraph):
+        ends = np.asarray(graph.leaving.ends)
+        is_seen = np.isin(np.arange(len(graph)), ends[ends < len(graph)])
+    else:
+        is_seen = np.asarray(graph).any(0)
+    return None if is_seen.all() else int(is_seen.argmin())
+
+
 def self_loops_of(graph: Graph | GraphProcess) -> SelfLoops:
     """What can be promised of the self-loops of a graph that is still on the host."""
     if graph is None:

@@ -61,6 +61,7 @@ class Needs:
         self_loops: it learns only from the played arm's own loss, so a graph known to lack a self-loop is refused.
         confidence: where abstention experts come from models that say how sure they are, the learner is shown that.
         censored: the learner allows for a graph that follows from the losses. Others then see only their own loss.
+        observable: it must see every arm, so an `Environment` whose one fixed graph hides an arm is refused.
     """
 
     all_losses: bool = False
@@ -79,6 +80,7 @@ class Needs:
     largest_feature: float | None = None
     censored: bool = False
     self_loops: bool = False
+    observable: bool = False
 
     def __post_init__(self) -> None:
         check_choice("graph need", self.graph, (None, "known", "before", "after", "chances"))
@@ -239,6 +241,7 @@ class Learner(Settings):
 
     A learner may also define `recommend(state)`, the arm that it would name as the best, and `done(state)`, whether it
     has finished. Both are asked of a state that has had all the feedback so far. A run that is done plays no more.
+    If `recommend` has a parameter `key`, it is given one with which to break ties.
     """
 
     label: ClassVar[str]

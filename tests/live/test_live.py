@@ -283,3 +283,13 @@ def test_a_save_knows_its_sparse_graph_and_whether_arms_sleep(tmp_path):
     assert start().load(tmp_path / "live.npz").act() == live.act()
     with pytest.raises(sj.InputError, match="another problem"):
         start(sleeping=False).load(tmp_path / "live.npz")
+
+
+def test_the_default_radius_follows_wide_losses():
+    """The better arm's first loss is a large one, after which a radius for [0, 1] would never return to it."""
+    live, plays = sj.Live(sj.UCB(), 2, horizon=300), [0, 0]
+    for _ in range(300):
+        arm = live.act()
+        plays[arm] += 1
+        live.observe(10.0 * (-1) ** plays[arm] + 5 if arm else 30.0 * (plays[arm] == 1))
+    assert plays[0] > 150

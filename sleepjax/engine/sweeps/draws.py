@@ -23,7 +23,7 @@ _HELD_DRAWS = {"cpu": 3 * 2**11, "other": 3 * 2**18}
 _HELD_INSTANCES = 2**22  # over all worlds
 _LARGE = {"cpu": 2**16, "other": 2**22}  # bytes. Runs that differ in a larger array get their own tiles.
 # Parts of an instance that the rest implies or holds. Checksums leave them out, so that other releases' results merge.
-_DERIVED = ("analysis", "subsets", "unnested", "self_loops", "included_prices")
+_DERIVED = ("analysis", "subsets", "unnested", "self_loops", "hidden_arm", "included_prices")
 
 
 class Draws(NamedTuple):

@@ -99,7 +99,13 @@ class BestArm(Tallying):
 
     @property
     def needs(self) -> Needs:
-        return Needs(graph="known" if self.known_graph else None, sparse=True, bounded=self.sd is None, all_awake=True)
+        return Needs(
+            graph="known" if self.known_graph else None,
+            sparse=True,
+            bounded=self.sd is None,
+            all_awake=True,
+            observable=True,
+        )
 
     def init(self, problem: Problem) -> State:
         size = problem.num_arms

@@ -16,7 +16,7 @@ from sleepjax.problems.bandit.bulk import Generators, stacked_graphs, stacked_me
 from sleepjax.problems.bandit.losses import Bernoulli, Gaussian, Losses, Table, WithContext
 from sleepjax.problems.bandit.referee import BanditInstance
 from sleepjax.problems.base import Drawable
-from sleepjax.problems.edges import Graph, GraphProcess, self_loops_of
+from sleepjax.problems.edges import Graph, GraphProcess, hidden_arm_of, self_loops_of
 from sleepjax.problems.labels import Names, aligned, arm_names_of, order_of, set_names_of
 from sleepjax.problems.referee import COMPARATORS
 from sleepjax.protocol.keys import draw_rng, key_words
@@ -97,6 +97,7 @@ class Environment(Drawable):
             gapped=isinstance(losses, WithContext) and losses.has_gaps and self._schedule is None,
             delay=int(self.delay),
             self_loops=self_loops_of(graph),
+            hidden_arm=None if self._random_graph else self._hidden_arm,
         )
         if losses is self._losses and is_built_in(losses) and not self._random_graph:
             self._only_instances[analyse] = instance
@@ -126,6 +127,10 @@ class Environment(Drawable):
     def _only_instances(self) -> dict[bool, BanditInstance]:
         """The instance, with and without its analysis, once it is known that all draws are the same."""
         return {}
+
+    @cached_property
+    def _hidden_arm(self) -> int | None:
+        return hidden_arm_of(self._fixed_graph)
 
     @cached_property
     def _num_arms(self) -> int:

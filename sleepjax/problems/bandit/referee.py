@@ -33,6 +33,7 @@ class BanditInstance:
         best: (sets,): each awake set's lowest mean, if it is known beforehand.
         ranking: (K,): each arm's mean over the whole table, for the comparator "ranking".
         gapped: gaps in the losses put more arms to sleep than `availability` does.
+        hidden_arm: one that no play reveals, if the graph is the same in every draw.
     """
 
     losses: Losses
@@ -48,6 +49,7 @@ class BanditInstance:
     gapped: bool = static(default=False)
     delay: int = static(default=0)
     self_loops: SelfLoops = static(default="certain")
+    hidden_arm: int | None = static(default=None)
 
     @property
     def scheduled_rounds(self) -> int | None:
@@ -205,6 +207,8 @@ def _check_pairing(instance: BanditInstance, needs: Needs, horizon: int) -> None
     instance.losses.check_horizon(horizon)
     if (rows := instance.scheduled_rounds) is not None and rows < horizon:
         raise InputError(f"the awake table has {rows:,} rows, fewer than the horizon of {horizon:,} rounds.")
+    if needs.observable and instance.hidden_arm is not None:
+        raise InputError(f"it must see every arm, and no play reveals arm {instance.hidden_arm}.")
     if (needs.graph == "known" or needs.analysis) and not needs.abstention:
         if isinstance(instance.graph, GraphProcess) or getattr(instance.graph, "ndim", 2) == 3:
             raise InputError("it must be told one graph beforehand, but this one changes from round to round.")

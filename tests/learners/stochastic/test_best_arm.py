@@ -96,6 +96,15 @@ def test_a_bad_setting_is_refused(setting):
         sj.BestArm(**setting)
 
 
+@pytest.mark.parametrize("size", [3, 3000], ids=["dense", "sparse"])
+def test_a_graph_that_hides_an_arm_is_refused(size):
+    graph = np.diag(np.arange(size) != 1)
+    with pytest.raises(sj.InputError, match=r"BestArm cannot run .* no play reveals arm 1"):
+        sj.simulate(sj.BestArm(), sj.Environment(sj.Bernoulli(np.linspace(0, 1, size)), graph), horizon=10, seeds=1)
+    with pytest.raises(sj.InputError, match=r"BestArm cannot run .* no play reveals arm 1"):
+        sj.Live(sj.BestArm(), size, horizon=10, graph=graph)
+
+
 def test_a_graph_too_large_to_learn_is_refused():
     with pytest.raises(sj.InputError, match="known_graph=True"):
         sj.BestArm().init(sj.Problem(num_arms=10**5, horizon=10))
