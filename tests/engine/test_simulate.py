@@ -262,7 +262,7 @@ def test_the_result_says_how_it_was_made():
 
     result = sj.simulate(sj.AUERN(), Noted(ENV.losses, awake=0.8), seeds=4, key=3, attrs={"trial": "7"}, **SMALL)
     settings = json.loads(result.settings)
-    assert settings["learners"] == {"AUER-N": {"type": "AUERN", "beta": 5}}
+    assert settings["learners"] == {"AUER-N": {"type": "AUERN", "beta": None}}
     assert (settings["env"]["losses"]["means"], settings["seeds"], settings["key"]) == (MEANS, 4, 3)
     assert json.loads(result.versions)["jax"] == jax.__version__
     assert (result.notes, result.trial) == (Noted.notes, "7")
