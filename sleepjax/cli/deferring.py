@@ -10,14 +10,17 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 import xarray as xr
+from matplotlib.artist import Artist
+from matplotlib.figure import Figure
 
 import sleepjax as sj
-from sleepjax.cli.advising import Adviser
+from sleepjax.cli.advising import ADVISED, Adviser
 from sleepjax.cli.messages import say
 from sleepjax.errors import InputError, check_numbers
-from sleepjax.experts.baselines import CONSTANT, CROSS_VALIDATED
+from sleepjax.experts.baselines import ALWAYS_ABSTAIN, CONSTANT, CROSS_VALIDATED
 
 _NOT_DRAWN = (CROSS_VALIDATED, CONSTANT)
+_HEADROOM = 1.6  # the top of a figure, over the highest final loss
 
 
 class Finding(TypedDict):
@@ -101,6 +104,30 @@ def as_bounds(findings: list[Finding]) -> dict[str, xr.DataArray]:
     coords = {"cost": [finding["cost"] for finding in findings]}
     names = [name for name in findings[0]["losses"] if name not in _NOT_DRAWN]
     return {name: xr.DataArray([finding["losses"][name] for finding in findings], coords) for name in names}
+
+
+def tidy_figure(figure: Figure) -> None:
+    """Pick out the advised rule, and show losses from 0 to a little above where the rules that predict end.
+
+    Where mistakes are rare, always abstaining and the noise of the first rounds would otherwise set the scale.
+    """
+    lines = [line for ax in figure.axes for line in ax.lines if np.size(line.get_ydata())]
+    ends = [np.asarray(line.get_ydata(), float)[-1] for line in lines if line.get_label() != ALWAYS_ABSTAIN]
+    top = _HEADROOM * np.nanmax(ends) or 1
+    abstaining = [np.nanmin(np.asarray(line.get_ydata())) for line in lines if line.get_label() == ALWAYS_ABSTAIN]
+    for ax in figure.axes:
+        ax.set_ylim(0, top)
+        for note in list(ax.texts):  # These are about the old scale, and would lie over the curves.
+            note.remove()
+    advised: list[Artist | None] = [line for line in lines if line.get_label() == ADVISED]
+    for legend in figure.legends:
+        for handle, text in zip(legend.legend_handles, legend.texts, strict=True):
+            if text.get_text() == ADVISED:
+                advised.append(handle)
+            elif text.get_text() == ALWAYS_ABSTAIN and min(abstaining, default=0) > top:
+                text.set_text(f"{ALWAYS_ABSTAIN} \u2191")
+    for artist in filter(None, advised):
+        artist.set(color="black", linestyle="-", linewidth=1.6)
 
 
 def print_comparison(result: xr.Dataset, loss: str, findings: list[Finding]) -> None:

@@ -11,7 +11,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 import sleepjax as sj
-from sleepjax.cli.deferring import as_bounds, print_comparison, saved_baselines
+from sleepjax.cli.deferring import as_bounds, print_comparison, saved_baselines, tidy_figure
 from sleepjax.cli.destinations import PNG, figure_names, remove_figures, save_figure
 from sleepjax.cli.flags import Drawing
 from sleepjax.cli.messages import describe_failure, naming_flags, note
@@ -201,7 +201,10 @@ def default_figure(result: xr.Dataset, options: Mapping[str, Any]) -> Figure:
     if baselines and options.get("y") == "loss_per_round":
         against_rounds_or_costs = options.get("x", "t") in ("t", "cost") and options.get("kind", "curve") == "curve"
         options["bounds"] = as_bounds(baselines[1]) if against_rounds_or_costs else None
-    return sj.plot(result, **options)
+    figure = sj.plot(result, **options)
+    if baselines and options.get("bounds") and not options.get("logy"):
+        tidy_figure(figure)
+    return figure
 
 
 def _count_points(result: xr.Dataset, axes: list[str]) -> int:

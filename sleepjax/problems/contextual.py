@@ -96,6 +96,7 @@ class DataRows(WithContext):
     bounded: bool = static(default=True)
     has_gaps: bool = static(default=False)
     best_in_words = "each row's best awake arm"
+    in_words = "the table of losses"
 
     @property
     def feature_shape(self) -> tuple[int, ...]:

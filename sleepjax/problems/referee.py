@@ -96,7 +96,8 @@ class ArmReferee:
         check_needs(needs, problem)
         listed, num_arms = problem.num_regions, problem.num_arms
         if needs.bounded and not bounded:
-            raise InputError(f"it needs losses in [0, 1], which {type(source).__name__} does not promise here.")
+            name = getattr(source, "in_words", type(source).__name__)
+            raise InputError(f"it needs losses in [0, 1], which {name} does not promise here.")
         if needs.regions and listed is None and needs.max_regions is None:
             raise InputError(
                 f"it learns for each awake set, and {num_arms} arms that wake independently have "

@@ -40,6 +40,8 @@ def test_its_advice_is_the_rule_that_python_gives(cli, kind):
     drawn = {
         line.get_label(): line.get_ydata()[-1] for line in default_figure(result.sel(cost=[0.3]), {}).axes[0].lines
     }
+    assert f"expect to lose {drawn['advised rule']:.4f}" in out
+    assert default_figure(result, {"x": "t"}).axes[0].get_ylim()[0] == 0
     for name in "always abstain", "always predict", "Chow's rule", "best threshold in hindsight":
         assert drawn[name] == pytest.approx(env.baselines()[name].item())
         assert re.search(rf"{name} +{drawn[name]:.4f}", out)
