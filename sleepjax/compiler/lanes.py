@@ -37,6 +37,7 @@ from sleepjax.compiler.simplify import Simplify
 from sleepjax.compiler.unroll import Unroll
 
 _WORTH_STORING = ELEMENTWISE["threefry"]  # A value that costs as much as a random number is computed only once.
+_INDEXING = ("dynamic_slice", "gather", "scatter", "scatter-add")
 _MOVES = ("slice", "squeeze", "reshape", "unstack", "split", "rev", "broadcast_in_dim", "concatenate", "stack", "pad")
 
 
@@ -152,9 +153,21 @@ class Batch(Rewriter):
         axes = [lanes.axis(type_of(var).shape) for var in equation.outvars]
         outputs = self._by_rule(equation, inputs)
         if outputs is None:
-            mapped = jax.vmap(partial(bind, equation), [value.axis for value in inputs], axes)
-            outputs = mapped(*map(self.join, inputs))
+            outputs = self._by_vmap(equation, inputs, axes)
         return list(map(Batched, outputs, axes))
+
+    def _by_vmap(self, equation: JaxprEqn, inputs: list[Batched], axes: list[int]) -> list[Array]:
+        def stored(array: Array, axis: int | None) -> Array:
+            """Indexing transposes the runs, and arithmetic that is fused with a transposition is not vectorised.
+
+            Without these barriers, Exp3.G and EdgeCatcher take twice as long on 50 arms.
+            """
+            transposes = equation.primitive.name in _INDEXING and axis == -1 and array.ndim > 1
+            return lax.optimization_barrier(array) if transposes and self.lanes.on_cpu else array
+
+        mapped = jax.vmap(partial(bind, equation), [value.axis for value in inputs], axes)
+        outputs = mapped(*(stored(value.array, value.axis) for value in inputs))
+        return list(map(stored, outputs, axes))
 
     def _by_rule(self, equation: JaxprEqn, inputs: list[Batched]) -> list[Array] | None:
         name = equation.primitive.name

@@ -17,11 +17,12 @@ each_learner = pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: 
 
 def choices(learner, actions, dense, members):
     everyone, arms = np.ones_like(dense.predicts), dense.losses.shape[1]
+    beta = getattr(learner, "beta", None) or (2 if learner.label == "UCB" else 5)  # None stands for the paper's
     match learner.label:
         case "KL-ABS":
             return loops.kl_abs(actions, dense, members, learner.borrow)
         case "UCB":
-            return loops.ucb1(actions, dense.losses, everyone, [np.eye(arms, dtype=bool)] * ROWS, learner.beta)
+            return loops.ucb1(actions, dense.losses, everyone, [np.eye(arms, dtype=bool)] * ROWS, beta)
         case "FS":
             return loops.fs(actions, dense.losses, everyone)
         case "AUER-N" | "UCB-SLG":
@@ -29,9 +30,9 @@ def choices(learner, actions, dense, members):
             losses = np.column_stack([dense.losses, np.full(ROWS, dense.cost)])
             graph = np.vstack([np.ones((arms, arms + 1), bool), np.arange(arms + 1) == arms])
             regions = dense.region if learner.label == "UCB-SLG" else None
-            return loops.auer_n(actions, losses, awake, [graph] * ROWS, learner.beta, regions)
+            return loops.auer_n(actions, losses, awake, [graph] * ROWS, beta, regions)
     loop = {"UCB-ABS": loops.ucb_abs, "UCB-GT": loops.ucb_gt, "UCB-NT": loops.ucb_nt}[learner.label]
-    return loop(actions, dense, learner.beta)
+    return loop(actions, dense, beta)
 
 
 def follow_runs(learner, kind):
