@@ -16,7 +16,7 @@ import psutil
 
 import sleepjax as sj
 from benchmarks.timing import spread_means, timed
-from sleepjax.engine.sweeps.program import kept
+from sleepjax.engine.sweeps.program import cached_program
 from sleepjax.experiments.experiment import load_experiment
 
 KINDS = ("bandit", "sleeping", "awake sets", "stochastic graph", "switching", "abstention")
@@ -109,7 +109,7 @@ def measure(case):
     horizon = horizon_for(case)
     arguments = _load(case, horizon).arguments
     through = through_rollout if case.interface == "rollout" else through_simulate
-    kept.cache_clear()  # so that the trial has not compiled it already
+    cached_program.cache_clear()  # so that the trial has not compiled it already
     timing = timed(through(*arguments["learners"].values(), arguments["env"], horizon, case.runs), repeats=1)
     return Measure(horizon, horizon * case.runs / timing.best / 1e6, timing.compile)
 

@@ -13,7 +13,7 @@ from benchmarks.timing import spread_means
 from sleepjax.engine.arguments import as_arrays
 from sleepjax.engine.own_code import own_code
 from sleepjax.engine.run import Run
-from sleepjax.engine.sweeps.program import kept
+from sleepjax.engine.sweeps.program import cached_program
 from sleepjax.experiments import names
 from sleepjax.protocol.keys import streams_of
 
@@ -36,7 +36,7 @@ def start_cold():
     """Forget all that was traced and compiled, and keep nothing on disk."""
     jax.config.update("jax_enable_compilation_cache", False)
     jax.clear_caches()
-    kept.cache_clear()
+    cached_program.cache_clear()
     own_code().traces.clear()
 
 

@@ -13,7 +13,7 @@ from sleepjax.checks.purity import impurities
 from sleepjax.checks.report import RUNS, Report, default_horizon, jit_unoptimised
 from sleepjax.compiler.tracing import current_code
 from sleepjax.engine.arguments import as_arrays, check_horizon, check_learner_form
-from sleepjax.engine.ledger import NO_FAULT, fault_error, is_spoiled
+from sleepjax.engine.ledger import NO_FAULT, fault_error, turned_non_finite
 from sleepjax.engine.match import start
 from sleepjax.engine.run import Carry, Run, recommends_with_key
 from sleepjax.errors import InputError
@@ -185,7 +185,9 @@ def _play(
 
     def non_finite(carry: Carry, ended: bool) -> dict[str, Array]:
         pairs = zip(first_state, jax.tree.leaves_with_path(run.state(carry)), strict=True)
-        return {f"state{jax.tree_util.keystr(path)}": is_spoiled(start, now, ended) for start, (path, now) in pairs}
+        return {
+            f"state{jax.tree_util.keystr(path)}": turned_non_finite(start, now, ended) for start, (path, now) in pairs
+        }
 
     def one_round(carry: Carry, t: Array) -> tuple[Carry, PyTree]:
         carry = with_nans_forced(nan_compares_as, run.play, t, carry)

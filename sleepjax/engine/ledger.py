@@ -67,7 +67,7 @@ def fault_error(fault: int, label: str, run: str = "") -> RunError:
     return RunError(f"{label} {_MESSAGES[Cause(cause)]} {when}{where}.")
 
 
-def is_spoiled(first: PyTree, now: PyTree, ended: ArrayLike, on_host: bool = False) -> Any:
+def turned_non_finite(first: PyTree, now: PyTree, ended: ArrayLike, on_host: bool = False) -> Any:
     """Whether an array has gained a NaN or, once the run has `ended`, holds an infinity that it did not start with.
 
     A passing infinity is no fault: it may stand for the bound of an arm that has not been seen yet. With `on_host`,

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from sleepjax.protocol.arrays import take
 
-Carry = list[Array]
+FlatCarry = list[Array]
 Readings = dict[str, Array]
 
 
@@ -26,30 +26,30 @@ class BoundRun(NamedTuple):
         readings: the shapes of what `read` gives.
     """
 
-    first: Carry
+    first: FlatCarry
     constant_state: list[Array]
-    play: Callable[[Array, Carry], Carry]
-    read: Callable[[Carry], Readings]
+    play: Callable[[Array, FlatCarry], FlatCarry]
+    read: Callable[[FlatCarry], Readings]
     readings: dict[str, jax.ShapeDtypeStruct]
 
 
 def advance(
-    run: BoundRun, carry: Carry, stops: Array, count: ArrayLike, unroll: int, done_index: int | None = None
-) -> tuple[Carry, Readings]:
+    run: BoundRun, carry: FlatCarry, stops: Array, count: ArrayLike, unroll: int, done_index: int | None = None
+) -> tuple[FlatCarry, Readings]:
     """Play through `count` stops, so that one program serves for any. Later slots of the readings mean nothing.
 
     From each stop, the rounds go in turns of `unroll` for as long as a whole turn fits, and then one by one.
     With a `done_index`, no round is played once that flag of the carry is set.
     """
 
-    def one_round(now: tuple[Array, Carry]) -> tuple[Array, Carry]:
+    def one_round(now: tuple[Array, FlatCarry]) -> tuple[Array, FlatCarry]:
         return now[0] + 1, run.play(*now)
 
-    def turn(now: tuple[Array, Carry]) -> tuple[Array, Carry]:
+    def turn(now: tuple[Array, FlatCarry]) -> tuple[Array, FlatCarry]:
         rounds = now[0] + jnp.arange(unroll, dtype=jnp.int32)
         return now[0] + unroll, lax.scan(lambda carry, t: (run.play(t, carry), None), now[1], rounds, unroll=True)[0]
 
-    def to_next_stop(state: tuple[Array, Carry, Readings]) -> tuple[Array, Carry, Readings]:
+    def to_next_stop(state: tuple[Array, FlatCarry, Readings]) -> tuple[Array, FlatCarry, Readings]:
         slot, carry, readings = state
         # `Lanes` takes all that comes out of a loop to differ between runs, so the round is not handed on.
         t, stop = take(stops, slot) + 1, take(stops, slot + 1)
@@ -57,7 +57,7 @@ def advance(
             after_turns = stop + 1 - lax.rem(stop + 1 - t, np.int32(unroll))
             t, carry = after_turns, lax.while_loop(lambda now: now[0] < after_turns, turn, (t, carry))[1]
 
-        def goes_on(now: tuple[Array, Carry]) -> Array:
+        def goes_on(now: tuple[Array, FlatCarry]) -> Array:
             return now[0] <= stop if done_index is None else (now[0] <= stop) & ~now[1][done_index]
 
         _, carry = lax.while_loop(goes_on, one_round, (t, carry))
@@ -68,13 +68,13 @@ def advance(
     )[1:]
 
 
-def advance_by(run: BoundRun, carry: Carry, stops: Array, rounds: int) -> tuple[Carry, Readings]:
+def advance_by(run: BoundRun, carry: FlatCarry, stops: Array, rounds: int) -> tuple[FlatCarry, Readings]:
     """`advance` with a loop of exactly `rounds` rounds, which a GPU can run without asking the host when to end it.
 
     Every round is read into the slot of the next stop, where the stop's own reading is the last to be written.
     """
 
-    def play(state: tuple[Array, Carry, Readings], t: Array) -> tuple[Array, Carry, Readings]:
+    def play(state: tuple[Array, FlatCarry, Readings], t: Array) -> tuple[Array, FlatCarry, Readings]:
         slot, carry, readings = state
         carry = run.play(t, carry)
         return (

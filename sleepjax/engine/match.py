@@ -15,7 +15,7 @@ from sleepjax.protocol.keys import round_keys
 from sleepjax.protocol.learner import AnyLearner, Feedback, Obs, Problem, label_of, needs_of
 from sleepjax.protocol.problem import Charge, Instance, Referee, RoundKeys
 from sleepjax.protocol.pytrees import PyTree, flatten
-from sleepjax.protocol.validation import checked, describe_error, shaped_like
+from sleepjax.protocol.validation import checked_array, describe_error, shaped_like
 
 Queue = list[Array | None]  # delayed feedback: for each leaf that the learner reads, a ring with a row for each round
 
@@ -132,7 +132,7 @@ def step_of(learner: AnyLearner, state: PyTree, obs: Obs, idle: PyTree = None) -
         raise InputError(f"{label}'s step must return (state, action), not {returned!r:.60}.")
     state, action = returned
     if idle is None:
-        return state, checked(f"{label}'s action", action, "one integer", ()).astype(jnp.int32)
+        return state, checked_array(f"{label}'s action", action, "one integer", ()).astype(jnp.int32)
     return state, shaped_like(f"{label}'s action", action, idle, "the game's idle action")
 
 

@@ -26,9 +26,9 @@ from sleepjax.engine.arguments import (
     check_recorded,
     checkpoint_times,
 )
-from sleepjax.engine.ledger import NO_FAULT, fault_at, fault_error, fault_round, is_spoiled
+from sleepjax.engine.ledger import NO_FAULT, fault_at, fault_error, fault_round, turned_non_finite
 from sleepjax.engine.loop import advance, advance_by
-from sleepjax.engine.sweeps.program import kept
+from sleepjax.engine.sweeps.program import cached_program
 from sleepjax.engine.sweeps.sweep import Budget
 from sleepjax.engine.traced import Computation, Shapes, TracedRun, trace_run
 from sleepjax.errors import InputError
@@ -167,7 +167,7 @@ def _runner(plan: _Plan, arguments: PyTree) -> Callable[..., PyTree]:
     leaves = jax.tree.leaves(arguments)
     if is_tracing() or any(isinstance(one, jax.core.Tracer) or getattr(one, "committed", False) for one in leaves):
         return functools.partial(_jitted, plan)
-    return kept(_executable, plan, Shapes.split(arguments)[0], devices()[0])
+    return cached_program(_executable, plan, Shapes.split(arguments)[0], devices()[0])
 
 
 def _executable(plan: _Plan, shapes: Shapes, device: Any) -> Executable:
@@ -188,7 +188,7 @@ def _one_run(plan: _Plan, key: Array, inputs: list[Array | None], stops: Array) 
         carry, readings = advance(run, run.first, stops, len(times), plan.unroll, code.done_index)
     first = [run.first[index] for index in code.finite_indices]
     last = [carry[index] for index in code.finite_indices]
-    spoiled = is_spoiled(first, last, ended=True)
+    spoiled = turned_non_finite(first, last, ended=True)
     fault = jnp.minimum(carry[code.fault_index], fault_at(times[-1], {Cause.NOT_FINITE: spoiled}))
     for name in [name for name in ("loss", "regret") if name in readings]:
         readings[name] = jnp.where(times < fault_round(fault), readings[name], jnp.nan)

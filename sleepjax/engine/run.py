@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from sleepjax.compiler.primitives import materialize
 from sleepjax.compiler.tracing import inputs_read
-from sleepjax.engine.ledger import JUDGING, RECORDABLE, Ledger, is_spoiled
+from sleepjax.engine.ledger import JUDGING, RECORDABLE, Ledger, turned_non_finite
 from sleepjax.engine.match import Match, Past, Queue, Turn, step_of
 from sleepjax.errors import InputError
 from sleepjax.protocol.arrays import take
@@ -21,7 +21,7 @@ from sleepjax.protocol.keys import is_key
 from sleepjax.protocol.learner import AnyLearner, is_built_in
 from sleepjax.protocol.problem import Cause, Charge, Instance, Metric, Play
 from sleepjax.protocol.pytrees import PyTree, TreeDef, flatten
-from sleepjax.protocol.validation import checked, with_stable_types
+from sleepjax.protocol.validation import checked_array, with_stable_types
 
 _CHECKED_EACH_ROUND = 4096  # a user's arrays of up to this size are searched for NaN in every round; others at the end
 
@@ -126,7 +126,7 @@ class Run(Match):
         if not is_built_in(self.learner):
             small = [leaf.size <= _CHECKED_EACH_ROUND for leaf in state]
             first, now = list(compress(self.first.state, small)), list(compress(state, small))
-            result.charge.faults[Cause.NOT_FINITE] = is_spoiled(first, now, ended=False)
+            result.charge.faults[Cause.NOT_FINITE] = turned_non_finite(first, now, ended=False)
         ledger = carry.ledger.add(t, result.charge, result.terms, result.means)
         played = Carry(state, result.past, ledger, carry.stopping and Stopping(t, jnp.bool_(False)))
         return self._unless_done(carry, played) if self.can_stop else played
@@ -178,7 +178,7 @@ class Run(Match):
         if "state" in self.record and "state" not in diagnostics:
             more += _by_path("state", self.state(carry))
         for name in filter(self.record.__contains__, diagnostics):
-            value = checked(f"{self.label}'s diagnostic {name!r}", diagnostics[name], "numbers", (...,))
+            value = checked_array(f"{self.label}'s diagnostic {name!r}", diagnostics[name], "numbers", (...,))
             more.append((name, value.astype(jnp.float32)))
         for name, value in more:
             if readings.setdefault(name, value) is not value:
@@ -205,11 +205,11 @@ class Run(Match):
         """A `recommend` that takes a key gets that of round 0, which no step has and no checkpoint changes."""
         learner: Any = self.learner
         more = {"key": self.keys(0).learner} if recommends_with_key(learner) else {}
-        return checked(f"{self.label}'s recommendation", learner.recommend(state, **more), "one integer", ())
+        return checked_array(f"{self.label}'s recommendation", learner.recommend(state, **more), "one integer", ())
 
     def _is_done(self, state: PyTree) -> Array:
         learner: Any = self.learner
-        return checked(f"{self.label}'s done", learner.done(state), "booleans", ())
+        return checked_array(f"{self.label}'s done", learner.done(state), "booleans", ())
 
     def offered(self, carry: Carry) -> list[str]:
         """The names that this run can record, besides those that all can."""
@@ -248,7 +248,7 @@ class Run(Match):
             terms["optimal_plays"] = (charge.action >= 0) & (take(means, charge.action) <= best)
         for metric in self.metrics:
             value = metric.function(Play(t, charge.action, previous, charge.loss, self.referee.round(turn.current)))
-            terms[metric.name] = checked(f"The metric {metric.name!r}", value, "numbers", (...,))
+            terms[metric.name] = checked_array(f"The metric {metric.name!r}", value, "numbers", (...,))
         return terms
 
     def _means(self, turn: Turn, name: str) -> Array:

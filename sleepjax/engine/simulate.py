@@ -97,7 +97,7 @@ def simulate(
     >>> dict(simulate([sj.AUERN()], env, horizon=100, seeds=3, checkpoints=10).regret.sizes)
     {'learner': 1, 'awake': 2, 'draw': 1, 'seed': 3, 't': 10}
     """
-    with hosts.together():
+    with hosts.sharing_errors():
         attrs = check_attributes(attrs)
         sweep = Sweep(
             learners,
@@ -128,5 +128,5 @@ def simulate(
 
     if out is not None:
         return run_into(out, sweep, identity, run, attrs, overwrite)
-    sweep.budget = hosts.first_hosts(sweep.budget)
+    sweep.budget = hosts.budget_of_first_host(sweep.budget)
     return run(None)

@@ -9,7 +9,7 @@ from jax import Array
 
 from sleepjax.compiler.tracing import current_code
 from sleepjax.engine.arguments import as_arrays, check_horizon, check_one_run
-from sleepjax.engine.ledger import NO_FAULT, fault_at, fault_error, is_spoiled
+from sleepjax.engine.ledger import NO_FAULT, fault_at, fault_error, turned_non_finite
 from sleepjax.engine.match import Match, Past
 from sleepjax.protocol.keys import Key, streams_of
 from sleepjax.protocol.learner import AnyLearner, Obs
@@ -67,7 +67,7 @@ def _rounds(match: Match, past: Past, horizon: int) -> Iterator[Step]:
             if callable(is_done) and is_done(state):
                 return
         _check_same_form(f"In round {t}, {match.label}'s state", match.first_state, state)
-        faults = turn.charge.faults | {Cause.NOT_FINITE: is_spoiled(first, state, ended=False)}
+        faults = turn.charge.faults | {Cause.NOT_FINITE: turned_non_finite(first, state, ended=False)}
         if (fault := int(fault_at(jnp.int32(t), faults))) != NO_FAULT:
             raise fault_error(fault, match.label)
         yield Step(t, turn.obs, turn.charge.action, turn.charge.loss, state)

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from sleepjax.compiler.tracing import current_code, inputs_read
 from sleepjax.engine.arguments import as_arrays, check_horizon, check_learner_form
-from sleepjax.engine.ledger import fault_at, fault_error, is_spoiled
+from sleepjax.engine.ledger import fault_at, fault_error, turned_non_finite
 from sleepjax.engine.match import step_of
 from sleepjax.errors import InputError, check_count
 from sleepjax.live import saving
@@ -299,6 +299,6 @@ def _step(
         first = jax.tree.map(jnp.zeros_like, state)
     action, faults = judge_action(action, jnp.asarray(shown.awake), all_awake=False)
     faults |= feature_faults(needs, shown.features)
-    faults[Cause.NOT_FINITE] = is_spoiled(first, state, ended=t == horizon)
+    faults[Cause.NOT_FINITE] = turned_non_finite(first, state, ended=t == horizon)
     outcome = action, jnp.stack(list(faults.values())).any(), fault_at(t, faults)
     return state, jnp.stack([part.astype(jnp.int32) for part in outcome])

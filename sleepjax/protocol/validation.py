@@ -18,7 +18,7 @@ Shape = tuple[int | EllipsisType | None, ...]
 _KINDS = {"numbers": (jnp.floating, jnp.integer, jnp.bool_), "booleans": (jnp.bool_,), "one integer": (jnp.integer,)}
 
 
-def checked(what: str, value: Any, kind: str, *shapes: Shape) -> Array:
+def checked_array(what: str, value: Any, kind: str, *shapes: Shape) -> Array:
     """`value` as an array, if it holds `kind` in one of `shapes`. A length of None, or the shape (...,), fits all."""
     try:
         array = jnp.asarray(value)
@@ -36,7 +36,7 @@ def checked_tree(what: str, tree: PyTree) -> PyTree:
     """A pytree of numbers or flags, as arrays of at most 32 bits."""
 
     def convert(path: KeyPath, leaf: object) -> Array:
-        array = checked(f"{what}{jax.tree_util.keystr(path)}", leaf, "numbers", (...,))
+        array = checked_array(f"{what}{jax.tree_util.keystr(path)}", leaf, "numbers", (...,))
         if array.dtype.itemsize > 4:
             return array.astype(jnp.float32 if jnp.issubdtype(array.dtype, jnp.floating) else jnp.int32)
         return array.astype(array.dtype)  # A Python number's type is weak until then.
@@ -53,7 +53,7 @@ def shaped_like(what: str, tree: PyTree, model: PyTree, model_name: str) -> PyTr
         raise InputError(f"{what} is {jax.tree.structure(tree)}, but {model_name} is {structure}.") from None
     arrays = []
     for leaf, (path, like) in zip(leaves, jax.tree.leaves_with_path(model), strict=True):
-        array = checked(f"{what}{jax.tree_util.keystr(path)}", leaf, "numbers", (...,))
+        array = checked_array(f"{what}{jax.tree_util.keystr(path)}", leaf, "numbers", (...,))
         if array.shape != like.shape or _rank_of(array.dtype) > _rank_of(like.dtype):
             raise InputError(
                 f"{what}{jax.tree_util.keystr(path)} is {_form(array)}, but {model_name} has {_form(like)}."

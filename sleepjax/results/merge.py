@@ -17,7 +17,7 @@ import xarray as xr
 
 from sleepjax.engine.saving import storage
 from sleepjax.engine.saving.provenance import describe_indices, difference
-from sleepjax.engine.sweeps.draws import written
+from sleepjax.engine.sweeps.draws import checksum_text
 from sleepjax.engine.sweeps.result import fits_in_memory
 from sleepjax.errors import InputError, readable_bytes
 from sleepjax.results.labels import learner_axes, learner_notes, stopping_learners, tex_values
@@ -222,7 +222,7 @@ def _attributes(parts: list[Part], indexes: dict[str, pd.Index]) -> dict[str, An
     checksums = {part.draws: part.checksum for part in parts if part.checksum}
     # The checksums add up to the whole's only if their sets of draws are disjoint and cover it.
     if sum(map(len, checksums)) == len(frozenset().union(*checksums)) == len(indexes["draw"]):
-        joined["draws_checksum"] = written(sum(int(one, 16) for one in checksums.values()))
+        joined["draws_checksum"] = checksum_text(sum(int(one, 16) for one in checksums.values()))
     if "digests" in joined:
         joined["digests"] = json.dumps(_merged_digests(parts))
     widths = [json.loads(attrs["batch_width"]) for attrs in every]

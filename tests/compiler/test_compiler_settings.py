@@ -9,7 +9,7 @@ from sleepjax.compiler import cache
 from sleepjax.compiler.compiling import Executable, compiler_options
 from sleepjax.compiler.lanes import Batch
 from sleepjax.engine import rollout
-from sleepjax.engine.sweeps.program import Program, kept
+from sleepjax.engine.sweeps.program import Program, cached_program
 from tests.engine.helpers import Fixed, assert_same_numbers, compilations
 
 ENV = sj.Environment(sj.Bernoulli([0.2, 0.5, 0.8]))
@@ -44,9 +44,9 @@ def compiler(monkeypatch):
 
     seen = Compiler()
     monkeypatch.setattr(jax.stages.Lowered, "compile", compile_)
-    kept.cache_clear()
+    cached_program.cache_clear()
     yield seen
-    kept.cache_clear()
+    cached_program.cache_clear()
 
 
 def doubling(function=lambda x: 2 * x, options=OPTIONS):
@@ -74,7 +74,7 @@ def test_a_sweep_goes_on_to_the_same_result_when_its_program_fails_midway(compil
     monkeypatch.setattr(Program, "next_stop", lambda _, t, times: min(t + 7, 50))
     sizes = {"horizon": 50, "seeds": 24, "batch_size": 4}
     expected = sj.simulate(sj.Exp3(), ENV, **sizes)
-    kept.cache_clear()
+    cached_program.cache_clear()
     compiler.error, compiler.good_calls = jax.errors.JaxRuntimeError(BAD_GRAPH), 3
     with pytest.warns(RuntimeWarning, match="CUDA graph"):
         assert_same_numbers(sj.simulate(sj.Exp3(), ENV, **sizes), expected)
@@ -84,7 +84,7 @@ def test_a_sweep_goes_on_to_the_same_result_when_its_program_fails_midway(compil
 
 def test_a_program_from_disk_that_fails_is_compiled_anew(disk_cache, monkeypatch):
     def both():
-        kept.cache_clear()
+        cached_program.cache_clear()
         swept = sj.simulate(Fixed(), ENV, horizon=20, seeds=2).loss.values
         return swept, sj.rollout(Fixed(), ENV.draw(), 0, horizon=20).loss
 
@@ -153,7 +153,7 @@ def by_vmap():
 
 
 def forget_programs():
-    kept.cache_clear()
+    cached_program.cache_clear()
     rollout._jitted.clear_cache()
 
 

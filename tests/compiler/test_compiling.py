@@ -11,7 +11,7 @@ import pytest
 
 import sleepjax as sj
 from sleepjax.compiler import cache
-from sleepjax.engine.sweeps.program import kept
+from sleepjax.engine.sweeps.program import cached_program
 from sleepjax.protocol.keys import streams_of, streams_on_host
 from tests.engine.helpers import Fixed, assert_same_numbers, compilations
 
@@ -24,7 +24,7 @@ def simulate(learner=None, **changes):
 
 def forget():
     """As if Python had been restarted."""
-    kept.cache_clear()
+    cached_program.cache_clear()
 
 
 @pytest.mark.parametrize(

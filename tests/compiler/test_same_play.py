@@ -23,7 +23,7 @@ from sleepjax.compiler import batch_rules, unroll, widths
 from sleepjax.compiler.compiling import Executable, passes_enabled
 from sleepjax.compiler.lanes import Lanes
 from sleepjax.compiler.primitives import CARRIED, SMALL
-from sleepjax.engine.sweeps.program import kept
+from sleepjax.engine.sweeps.program import cached_program
 from tests.learners.test_battery import KINDS, LEARNERS, T, refusals
 
 LAYOUTS = {
@@ -186,8 +186,8 @@ def same_draws_in_each_turn(loop, real=unroll._with_draws_ahead):
 def test_a_fault_in_a_pass_is_found(layout, module, name, fault, monkeypatch, request):
     """The first fault only breaks ties another way, which must not pass for rounding."""
     monkeypatch.setattr(module, name, fault)
-    kept.cache_clear()
-    request.addfinalizer(kept.cache_clear)
+    cached_program.cache_clear()
+    request.addfinalizer(cached_program.cache_clear)
     with pytest.raises(AssertionError, match="not by rounding"):
         assert_same_play(Greedy(), KINDS["bandit"].env, layout)
 

@@ -73,7 +73,7 @@ def test_chunks_and_the_draws_held_at_once_change_no_run(result, monkeypatch):
 @pytest.mark.parametrize(("overhead", "low", "high"), [(1e-4, 0.2, 0.3), (1.0, 4, 6)])
 def test_chunks_stay_long_beside_a_slow_init(overhead, low, high, monkeypatch):
     """On a clock by which a round takes 0.1 microseconds."""
-    monkeypatch.setattr("sleepjax.engine.sweeps.tiles.kept", lambda make, *arguments: make(*arguments))
+    monkeypatch.setattr("sleepjax.engine.sweeps.tiles.cached_program", lambda make, *arguments: make(*arguments))
     program = default_program(Fixed(), ENV, jax.devices("cpu")[0], horizon=10**9, seeds=4, checkpoints=1)
     for _ in range(20):
         rounds = program.next_stop(0, np.array([10**9]))

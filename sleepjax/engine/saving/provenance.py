@@ -13,7 +13,7 @@ import numpy as np
 import sleepjax
 from sleepjax.engine.own_code import own_code
 from sleepjax.engine.saving import storage
-from sleepjax.engine.sweeps.draws import written
+from sleepjax.engine.sweeps.draws import checksum_text
 from sleepjax.engine.sweeps.grid import NAME, check_text
 from sleepjax.engine.sweeps.result import Result
 from sleepjax.engine.sweeps.sweep import Sweep
@@ -189,7 +189,7 @@ def attributes_of(result: Result, records: Mapping[str, Any]) -> dict[str, Any]:
     if text := "\n".join(note for note in notes if note and isinstance(note, str)):
         attrs["notes"] = text.replace("\0", "").encode(errors="backslashreplace").decode()
     if result.checksum is not None:
-        attrs["draws_checksum"] = written(result.checksum)
+        attrs["draws_checksum"] = checksum_text(result.checksum)
     return attrs | shard_attributes(sweep.shard)
 
 

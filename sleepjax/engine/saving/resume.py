@@ -55,7 +55,7 @@ def run_into(
     """
     is_writer = jax.process_index() == 0
     with contextlib.ExitStack() as stack:
-        with hosts.together():
+        with hosts.sharing_errors():
             path = storage.check_destination(out)
             if is_writer:
                 stack.enter_context(storage.claimed(path))
@@ -67,11 +67,11 @@ def run_into(
         found = all(hosts.from_all(result is not None))
         stack.enter_context(_saved_if_cut_short(journal))
         if result is None or not found:
-            sweep.budget = journal.budget = hosts.first_hosts(journal.budget)
+            sweep.budget = journal.budget = hosts.budget_of_first_host(journal.budget)
             result = run(journal)
         changed = not found or any(result.attrs.get(name) != text for name, text in attrs.items())
         result.attrs.update(attrs)
-        with hosts.together():
+        with hosts.sharing_errors():
             if is_writer and changed:
                 if not overwrite:
                     _finished_result(path, sweep, identity)  # Something else may have been put there meanwhile.

@@ -98,7 +98,7 @@ class Drawer:
             yield worlds
 
     def checksum(self, indices: Sequence[int]) -> str:
-        return written(sum(map(checksum_of, self.draw(indices, checked=True, analyse=False))))
+        return checksum_text(sum(map(checksum_of, self.draw(indices, checked=True, analyse=False))))
 
     def _of_world(self, world: int, indices: np.ndarray, analyse: bool, arrays: dict[int, Any]) -> Iterator[Draws]:
         """`arrays` keeps each leaf beside its NumPy form, so that worlds that share the one share the other."""
@@ -182,7 +182,7 @@ def checksum_of(worlds: list[list[Draws]]) -> int:
     return sum(int(draws.checksums.sum()) for world in worlds for draws in world if draws.checksums is not None)
 
 
-def written(checksum: int) -> str:
+def checksum_text(checksum: int) -> str:
     return f"{checksum % 2**64:016x}"
 
 

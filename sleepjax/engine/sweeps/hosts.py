@@ -1,4 +1,4 @@
-"""A sweep on several hosts, joined by `jax.distributed`. They deal the tiles between them and then pool the result.
+"""A sweep on several hosts, joined by `jax.distributed`. They share out the tiles, and then gather the result.
 
 They talk through the key-value store of JAX's coordinator. A device collective would give up on a host that is 30
 seconds late, whereas this waits for as long as the coordinator hears that every host is alive.
@@ -17,7 +17,7 @@ import numpy as np
 from sleepjax.engine.sweeps.sweep import Budget
 from sleepjax.errors import InputError
 
-_POOLED = 2**20  # entries of the result at a time
+_GATHERED = 2**20  # entries of the result at a time
 _PATIENCE_MS = 1000  # of one wait, after which Ctrl-C is answered and the wait begins again
 _exchanges = itertools.count()
 
@@ -55,18 +55,18 @@ def same_on_all(text: str) -> bool:
     return len(set(from_all(text))) == 1
 
 
-def first_hosts(budget: Budget) -> Budget:
+def budget_of_first_host(budget: Budget) -> Budget:
     """Host 0's budget, so that all cut the sweep alike."""
     return Budget(*from_all(budget)[0])
 
 
-def deal(local_devices: int) -> list[bool]:
+def own_tiles(local_devices: int) -> list[bool]:
     """Which tiles of each turn fall to this host. In a turn, a host takes a tile for each of its devices."""
     return [host == jax.process_index() for host, count in enumerate(from_all(local_devices)) for _ in range(count)]
 
 
 @contextlib.contextmanager
-def together() -> Iterator[None]:
+def sharing_errors() -> Iterator[None]:
     """Raise an error on one host on all of them, which would otherwise wait for it for ever."""
     try:
         yield
@@ -80,12 +80,12 @@ def together() -> Iterator[None]:
             raise InputError(f"Host {host} stopped: {text}")
 
 
-def pool(array: np.ndarray, blank: float) -> None:
+def gather(array: np.ndarray, blank: float) -> None:
     """Give every host the entries that the others filled in. Each sends a bit for every entry, and its own values."""
     bits = f"u{array.itemsize}"
     entries, unfilled = array.reshape(-1).view(bits), np.array(blank, array.dtype).view(bits)
-    for start in range(0, len(entries) if jax.process_count() > 1 else 0, _POOLED):
-        part = entries[start : start + _POOLED]
+    for start in range(0, len(entries) if jax.process_count() > 1 else 0, _GATHERED):
+        part = entries[start : start + _GATHERED]
         mine = np.packbits(part != unfilled)
         for content in _exchange(mine.tobytes() + part[part != unfilled].tobytes()):
             filled = np.unpackbits(np.frombuffer(content, np.uint8, len(mine)), count=len(part)).astype(bool)

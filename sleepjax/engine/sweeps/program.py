@@ -18,8 +18,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from sleepjax.compiler.compiling import Executable, compiler_options
 from sleepjax.compiler.lanes import Lanes
-from sleepjax.engine.ledger import fault_code, is_spoiled
-from sleepjax.engine.loop import Carry, advance
+from sleepjax.engine.ledger import fault_code, turned_non_finite
+from sleepjax.engine.loop import FlatCarry, advance
 from sleepjax.engine.traced import Computation, size_in_bytes
 from sleepjax.machine import Devices, short_of_mappings, usable_cores
 from sleepjax.protocol.arrays import take
@@ -113,7 +113,7 @@ class Program:
         shape = (len(self.devices), *shape) if self._several else shape
         return jax.ShapeDtypeStruct(shape, one.dtype, sharding=self._sharding)
 
-    def play(self, inputs: list[Array], carry: Carry, t: int, stop: int, times: np.ndarray) -> Chunk:
+    def play(self, inputs: list[Array], carry: FlatCarry, t: int, stop: int, times: np.ndarray) -> Chunk:
         """The rounds after `t` up to `stop`, of runs that have the checkpoints `times`."""
         passed = times[slice(*np.searchsorted(times, [t, stop], side="right"))]
         stops = np.full(self.slots + 1, stop, np.int32)
@@ -217,11 +217,11 @@ class Program:
             shape, fill = self.code.carry[index].shape, fills[index]
             last = self._fetch_by_run(carry[index], shape).reshape(spoiled.size, -1)
             start = self._fetch_by_run(first[index], shape).reshape(last.shape) if fill is None else fill.reshape(1, 1)
-            spoiled |= is_spoiled(start, last, ended=True, on_host=True).reshape(spoiled.shape)
+            spoiled |= turned_non_finite(start, last, ended=True, on_host=True).reshape(spoiled.shape)
         return np.where(spoiled, np.minimum(chunk.faults, fault_code(t, Cause.NOT_FINITE)), chunk.faults)
 
 
-def _chunk(code: Computation, unroll: int, inputs: list[Array], carry: Carry, stops: Array, count: Array) -> PyTree:
+def _chunk(code: Computation, unroll: int, inputs: list[Array], carry: FlatCarry, stops: Array, count: Array) -> PyTree:
     """One run's new carry, its readings, and those arrays of its first carry that `Program.last_faults` lacks."""
     run, computed = code.bind(inputs), [fill is None for fill in code.fills]
     carry = [
@@ -235,7 +235,7 @@ def _chunk(code: Computation, unroll: int, inputs: list[Array], carry: Carry, st
 def _on_each_device(tile: Callable[..., PyTree], mesh: Mesh) -> Callable[..., PyTree]:
     """A tile's function, for inputs and a carry that have a row for each device."""
 
-    def own_tile(inputs: list[Array], carry: Carry, stops: Array, count: Array) -> PyTree:
+    def own_tile(inputs: list[Array], carry: FlatCarry, stops: Array, count: Array) -> PyTree:
         outputs = tile(*jax.tree.map(lambda array: array[0], (inputs, carry)), stops, count)
         return jax.tree.map(lambda array: array[None], outputs)
 
@@ -244,10 +244,10 @@ def _on_each_device(tile: Callable[..., PyTree], mesh: Mesh) -> Callable[..., Py
 
 
 @functools.lru_cache(maxsize=256)
-def kept(make: Callable[..., Made], *arguments: Hashable) -> Made:
+def cached_program(make: Callable[..., Made], *arguments: Hashable) -> Made:
     """The program `make(*arguments)`, made once. All are dropped before they use up the process's memory mappings."""
     if short_of_mappings():
-        kept.cache_clear()
+        cached_program.cache_clear()
         gc.collect()
     return make(*arguments)
 

@@ -73,15 +73,15 @@ def _fetch_carry(program: Program, carry: list[jax.Array], number: int) -> list[
 
 
 def run_sweep(sweep: Sweep, store: Store | None, show_progress: bool | None) -> Result:
-    """Run this host's tiles that `store` does not already hold, and pool all hosts' results."""
+    """Run this host's tiles that `store` does not already hold, and gather all hosts' results."""
     runner = _Runner(sweep, store, show_progress)
-    with hosts.together():
+    with hosts.sharing_errors():
         runner.run()
     result = runner.result
     if not hosts.same_on_all(f"{runner.plan} {result.checksum}"):
         raise InputError("The hosts drew or cut the sweep differently. Each must have the same code and data.")
     for name, array in result.arrays.items():
-        hosts.pool(array, result.variables[name].fill)
+        hosts.gather(array, result.variables[name].fill)
     return result
 
 
@@ -99,7 +99,7 @@ class _Runner:
         will_be_compared = store is not None or sweep.shard is not None or self.several_hosts
         self.with_checksums = will_be_compared or not any(sweep.drawer.large_redraws)
         self.result, self.plan = Result(sweep, self.with_checksums), ""
-        self.is_ours = itertools.cycle(hosts.deal(len(self.devices)))
+        self.is_ours = itertools.cycle(hosts.own_tiles(len(self.devices)))
         self.counts_runs = any(run.can_stop for run in sweep.traced)
         total, unit = (sweep.runs, "runs") if self.counts_runs else (sweep.rounds, "rounds")
         self.total, self.finished, self.lock = total // jax.process_count(), 0, threading.Lock()

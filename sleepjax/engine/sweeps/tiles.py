@@ -10,7 +10,7 @@ from sleepjax.compiler.lanes import Lanes
 from sleepjax.compiler.widths import Workload, choose_lanes, choose_unroll
 from sleepjax.engine.ledger import NO_FAULT, fault_error
 from sleepjax.engine.sweeps.draws import Draws, as_array
-from sleepjax.engine.sweeps.program import MAX_SLOTS, Program, kept
+from sleepjax.engine.sweeps.program import MAX_SLOTS, Program, cached_program
 from sleepjax.engine.sweeps.sweep import Budget, Sweep
 from sleepjax.engine.traced import Shapes, TracedRun, size_in_bytes
 from sleepjax.errors import InputError
@@ -123,7 +123,7 @@ class Group:
         )
 
     def program(self, devices: Devices) -> Program:
-        return kept(Program, self.run.computation, self.lanes, self.shared, self.slots, self.unroll, devices)
+        return cached_program(Program, self.run.computation, self.lanes, self.shared, self.slots, self.unroll, devices)
 
     @property
     def block(self) -> int:

@@ -16,7 +16,7 @@ from sleepjax.protocol.arrays import arms
 from sleepjax.protocol.learner import Feedback, Obs, Problem
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.randomness import uniform
-from sleepjax.protocol.validation import checked
+from sleepjax.protocol.validation import checked_array
 
 if TYPE_CHECKING:
     import optax
@@ -98,7 +98,7 @@ class OracleLearner(RegressionLearner):
         scale = Scale.start(problem.binary) if self.gamma is None else None
         oracle = OnlineModel(self.params, optimizer.init(self.params), scale, self.model, optimizer)
         predicted = oracle.losses(jnp.zeros(problem.feature_shape or ()))
-        checked("what model(params, features) returns", predicted, "numbers", (problem.num_arms,))
+        checked_array("what model(params, features) returns", predicted, "numbers", (problem.num_arms,))
         return oracle
 
     def _gaps(self, oracle: Regression | OnlineModel, obs: Obs) -> Array:

@@ -21,7 +21,7 @@ from sleepjax.protocol.learner import Analysis, Feedback, Needs, Problem, SelfLo
 from sleepjax.protocol.problem import Charge, RoundKeys
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.sparse import SparseGraph
-from sleepjax.protocol.validation import checked, with_stable_types
+from sleepjax.protocol.validation import checked_array, with_stable_types
 from sleepjax.protocol.windows import gather
 
 
@@ -118,7 +118,7 @@ class BanditRoundState(RoundState):
         if not isinstance(process, GraphProcess):
             return None
         graph = process.probabilities(jax.random.fold_in(self.keys.edges, 0), self.keys.t)
-        graph = checked(f"What {type(process).__name__}.probabilities returns", graph, "numbers", (size, size))
+        graph = checked_array(f"What {type(process).__name__}.probabilities returns", graph, "numbers", (size, size))
         return graph if graph.dtype == bool else graph.astype(jnp.float32)
 
     def loss_of(self, arm: Array, mean: Array | None) -> Array:
@@ -136,7 +136,7 @@ class BanditRoundState(RoundState):
         """What a method of the loss process returned, as a float32 for each arm."""
         if not is_built_in(self.process):
             what = f"What {type(self.process).__name__}.{method} returns"
-            values = checked(what, values, "numbers", (self.instance.num_arms,))
+            values = checked_array(what, values, "numbers", (self.instance.num_arms,))
         return jnp.asarray(values).astype(jnp.float32)
 
 

@@ -26,7 +26,7 @@ from sleepjax.problems.referee import is_bounded
 from sleepjax.protocol.learner import Feedback, Needs, Obs, Problem
 from sleepjax.protocol.problem import Cause, Charge, Outcome, Round, RoundKeys
 from sleepjax.protocol.pytrees import PyTree, pytree, static
-from sleepjax.protocol.validation import checked, checked_tree, with_stable_types
+from sleepjax.protocol.validation import checked_array, checked_tree, with_stable_types
 
 if TYPE_CHECKING:
     from sleepjax.problems.game.game import Game
@@ -153,13 +153,13 @@ class OutcomeReferee:
             raise InputError(f"{self.name}.outcome must return an sj.Outcome, not {outcome!r:.60}.")
 
         def number(part: str) -> Array:
-            return checked(f"{self.name}'s {part}", getattr(outcome, part), "numbers", ()).astype(jnp.float32)
+            return checked_array(f"{self.name}'s {part}", getattr(outcome, part), "numbers", ()).astype(jnp.float32)
 
         return Outcome(
             loss=number("loss"),
             regret=None if outcome.regret is None else number("regret"),
             signal=checked_tree(f"{self.name}'s signal", outcome.signal),
-            valid=checked(f"{self.name}'s valid", outcome.valid, "booleans", ()),
+            valid=checked_array(f"{self.name}'s valid", outcome.valid, "booleans", ()),
         )
 
     def completed(self, drawn: Round) -> Round:

@@ -22,7 +22,7 @@ from sleepjax.protocol.keys import round_keys, streams_of
 from sleepjax.protocol.learner import Analysis, Feedback, Needs, Problem, SelfLoops
 from sleepjax.protocol.problem import Cause, Charge, Round, RoundKeys
 from sleepjax.protocol.pytrees import pytree, static
-from sleepjax.protocol.validation import checked, checked_tree, describe_error, with_stable_types
+from sleepjax.protocol.validation import checked_array, checked_tree, describe_error, with_stable_types
 
 if TYPE_CHECKING:
     from sleepjax.problems.game.game import Game
@@ -249,14 +249,14 @@ def checked_round(game: "Game", drawn: Round) -> Round:
     for field in ("losses", "means", "awake"):
         if (by_arm := getattr(drawn, field)) is not None:
             size = check_count(
-                f"The number of {name}'s arms", len(checked(f"{name}'s {field}", by_arm, "numbers", (size,)))
+                f"The number of {name}'s arms", len(checked_array(f"{name}'s {field}", by_arm, "numbers", (size,)))
             )
             break
 
     def part(field: str, kind: str, *shapes: tuple[int | None, ...]) -> Array | None:
         if (value := getattr(drawn, field)) is None:
             return None
-        array = checked(f"{name}'s {field}", value, kind, *shapes)
+        array = checked_array(f"{name}'s {field}", value, kind, *shapes)
         return array if field in ("awake", "graph") and array.dtype == bool else array.astype(jnp.float32)
 
     def as_array(leaf: object) -> Array:
