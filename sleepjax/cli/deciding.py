@@ -22,8 +22,8 @@ from sleepjax.io.dataset import Label
 from sleepjax.io.files import plural, uncompressed_name
 from sleepjax.io.loading import load_new_rows, written_labels
 from sleepjax.io.sheet import Column, is_number
+from sleepjax.results.table import FORMULA_START
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _EXACT = 2**53  # Whole numbers below this are exact as floats.
 
 
@@ -113,4 +113,4 @@ def _as_text(cell: str) -> str:
     >>> [_as_text(cell) for cell in ["=1+1", "-1", "+", "yes"]]
     ["'=1+1", '-1', '+', 'yes']
     """
-    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) and len(cell) > 1 and not is_number(cell) else cell
+    return f"'{cell}" if FORMULA_START.match(cell) and len(cell) > 1 and not is_number(cell) else cell
