@@ -18,7 +18,8 @@ from sleepjax.io.dataset import Dataset
 if TYPE_CHECKING:
     import pandas as pd
 
-Classes: TypeAlias = Sequence[Hashable] | None  # the label that each of a model's classes stands for, if it is stated
+# The label that each of a model's classes stands for, if it is stated.
+Classes: TypeAlias = Sequence[Hashable] | np.ndarray | None
 
 _HINT = "Say which label each stands for, in that order, with classes=[...]."
 

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from sleepjax.errors import InputError
 from sleepjax.protocol.pytrees import pytree, static
@@ -152,7 +151,7 @@ class ExpertTable:
     def predictor_of(self, expert: int | np.ndarray) -> int | np.ndarray:
         return expert % self.members if self.predictor is None else self.predictor[expert]
 
-    def mean_losses(self, cost: ArrayLike) -> np.ndarray:
+    def mean_losses(self, cost: float | np.floating | np.ndarray) -> np.ndarray:
         """Each expert's mean loss, where abstaining has one cost or one for each row."""
         if np.ndim(cost) == 0:
             return self.error_rate + np.multiply(cost, self.abstention_rate)

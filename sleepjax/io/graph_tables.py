@@ -156,7 +156,8 @@ def _nodes(
             )
     if not named and all(end.levels is None and (np.abs(end.values) < 2**53).all() for end in ends):
         found, places = np.unique(np.concatenate([end.values for end in ends]).astype(np.int64), return_inverse=True)
-        return found.tolist(), places.astype(np.int32).reshape(2, -1)
+        nodes: list[Hashable] = [*map(int, found)]
+        return nodes, places.astype(np.int32).reshape(2, -1)
     if any(end.levels is None for end in ends):
         sheet = read_again(tuple(end.position for end in ends))
     code: dict[str, int] = {}

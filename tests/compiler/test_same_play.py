@@ -24,7 +24,7 @@ from sleepjax.compiler.compiling import Executable, passes_enabled
 from sleepjax.compiler.lanes import Lanes
 from sleepjax.compiler.primitives import CARRIED, SMALL
 from sleepjax.engine.sweeps.program import cached_program
-from tests.learners.test_battery import KINDS, LEARNERS, T, refusals
+from tests.learners.test_battery import KINDS, LEARNERS, K, T, refusals
 
 LAYOUTS = {
     "runs last": Lanes(32, SMALL),
@@ -149,6 +149,9 @@ def test_the_quick_cases_have_every_learner_and_kind_and_layout():
 )
 def test_the_passes_change_no_play(cls, kind, layout):
     learner, env = cls(), KINDS[kind].env
+    if cls is sj.Scout and isinstance(getattr(env, "graph", None), sj.graphs.Ring):
+        # Its scores for a ring's two sides tie but for the order of a sum, and its counts have no fractions to round.
+        env = dataclasses.replace(env, graph=np.random.default_rng(0).uniform(0.2, 1, (K, K)))
     if layout == "one seed":
         learner, env = with_swept_number(learner, env)
     assert assert_same_play(learner, env, layout) <= 2  # Near ties are rare.
