@@ -18,8 +18,7 @@ from sleepjax.io.dataset import Dataset
 if TYPE_CHECKING:
     import pandas as pd
 
-# The label that each of a model's classes stands for, if it is stated.
-Classes: TypeAlias = Sequence[Hashable] | np.ndarray | None
+Classes: TypeAlias = Sequence[Hashable] | None  # the label that each of a model's classes stands for, if it is stated
 
 _HINT = "Say which label each stands for, in that order, with classes=[...]."
 

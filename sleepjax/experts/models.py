@@ -248,7 +248,7 @@ def fit(data: Dataset, *, key: int = 0) -> FromModels:
             models[name] = make_pipeline(imputer, StandardScaler(), model).fit(features, targets)
         models[name].fitted_columns_ = data.feature_names
     models["forest"][-1].n_jobs = None  # Threads would add up its trees in a different order each time.
-    return FromModels(models, missing="keep", classes=None if data.classes is None else data.classes[present])
+    return FromModels(models, missing="keep", classes=None if data.classes is None else list(data.classes[present]))
 
 
 def _default_models(data: Dataset, rows: int, seed: int) -> dict[str, "BaseEstimator"]:
