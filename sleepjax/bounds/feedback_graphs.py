@@ -148,8 +148,10 @@ def _least_cost(
     constraints = []  # (arms, their divergences to x)
     unpinned = []
     for rivals in map(np.array, rival_sets):
-        pins = np.unique(arms.means[rivals[known[rivals]]])
-        unknown = rivals[~known[rivals]]
+        is_known = known[rivals]
+        pinning, unknown = rivals[is_known], rivals[~is_known]
+        known_means = arms.means[pinning]
+        pins = np.unique(known_means)
         if not len(pins):
             unpinned.append(rivals)
             constraints.append((rivals, arms.divergence(rivals, arms.means[rivals].mean())))

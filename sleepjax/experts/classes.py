@@ -122,7 +122,8 @@ def relabel(forecast: Forecast, mapping: np.ndarray, data: Dataset) -> Forecast:
     merge, absent = (np.add, 0) if forecast.probabilities else (np.maximum, -np.inf)
     scores = np.full((len(forecast.scores), count), absent, forecast.scores.dtype)
     for column, target in enumerate(mapping):
-        scores[:, target] = merge(scores[:, target], forecast.scores[:, column])
+        so_far, more = scores[:, target], forecast.scores[:, column]
+        scores[:, target] = merge(so_far, more)
     return Forecast(mapping[forecast.predicted], scores, forecast.probabilities)
 
 

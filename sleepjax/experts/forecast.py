@@ -62,7 +62,8 @@ class Forecast(NamedTuple):
         if self.scores is None:
             return np.ones(len(self.predicted))
         top_two = self.scores if self.scores.shape[1] == 2 else np.partition(self.scores, -2, axis=1)[:, -2:]
-        gap = np.abs(top_two[:, 1] - top_two[:, 0])
+        difference = top_two[:, 1] - top_two[:, 0]
+        gap = np.abs(difference)
         # Rounding makes votes such as 0.8 - 0.2 equal to a threshold of 0.6.
         return gap.round(np.finfo(gap.dtype).precision) if self.probabilities else gap
 

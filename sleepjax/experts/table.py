@@ -218,7 +218,9 @@ def _unfactored_means(
     best = np.empty(len(accepts))
     leader = np.empty(len(accepts), int)
     for block in row_blocks(*accepts.shape):
-        offered = np.where(accepts[block], means[region[block]], np.inf)
+        regions_here = region[block]
+        means_here = means[regions_here]
+        offered = np.where(accepts[block], means_here, np.inf)
         best[block] = offered.min(1)
         leader[block] = offered.argmin(1)
     return _Means(means, best, leader, totals.sum(0), counts.sum(0))
