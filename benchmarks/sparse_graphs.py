@@ -49,7 +49,7 @@ def memory(nodes=200_000, edges=2_000_000):
 
     with tempfile.TemporaryDirectory() as folder:
         np.savetxt(path := Path(folder) / "edges.txt", rng.integers(nodes, size=(edges, 2)), "%d")
-        graph = step("load", lambda: sj.graphs.load(path, nodes=range(nodes), quiet=True))
+        graph = step("load", lambda: sj.graphs.load(path, nodes=range(nodes), directed=False, quiet=True))
     env = step("Environment", lambda: sj.Environment(sj.Bernoulli(rng.uniform(0.1, 0.9, nodes)), graph))
     for learner in sj.AUERN(), sj.Exp3SET(eta=ETA), sj.Exp3IX(), sj.Exp3Edge(), sj.Exp3G():
         simulate = functools.partial(sj.simulate, learner, env, horizon=100, seeds=4, progress=False)
