@@ -99,9 +99,9 @@ def test_a_bfloat16_state_is_resumed(meter, out):
 
 
 def test_a_finished_result_is_read_back(meter, out):
-    first = simulate(out=out)
-    xr.testing.assert_identical(simulate(out=out, horizon=60.0, seeds=list(range(12))), first)
-    assert simulate(out=out, attrs={"why": "later"}).why == sj.load(out).why == "later"
+    first = simulate(sj.AUERN(beta=5.0), out=out)
+    xr.testing.assert_identical(simulate(sj.AUERN(beta=5), out=out, horizon=60.0, seeds=list(range(12))), first)
+    assert simulate(sj.AUERN(beta=5.0), out=out, attrs={"why": "later"}).why == sj.load(out).why == "later"
     assert meter.rounds == ROUNDS
 
 
