@@ -22,14 +22,14 @@ from sleepjax.problems.edges import GraphProcess
 from sleepjax.problems.game.censoring import censored_edge
 from sleepjax.problems.game.game import Game
 from sleepjax.problems.game.outcomes import OutcomeInstance
-from sleepjax.problems.game.referee import checked_round, has_own_actions, has_own_outcome, takes_key
+from sleepjax.problems.game.referee import checked_round, has_own_actions, has_own_outcome
 from sleepjax.protocol.arrays import arms
 from sleepjax.protocol.axes import find_axes
 from sleepjax.protocol.keys import key_words, streams_of
 from sleepjax.protocol.learner import Needs, Obs, Problem, is_built_in
 from sleepjax.protocol.problem import Cause, Instance
 from sleepjax.protocol.pytrees import PyTree, pytree
-from sleepjax.protocol.validation import describe_error
+from sleepjax.protocol.validation import describe_error, key_if_taken
 
 _STANDARD_ERRORS = 6  # by which an arm's average loss may miss its stated mean
 _FEWEST_ROUNDS = 200  # in which an arm must be awake, for its mean to be judged
@@ -116,7 +116,7 @@ def _call_each_method(call: Callable[..., PyTree], part: Game | Losses | GraphPr
     state = call("start", key=key)
     if isinstance(part, Game):
         drawn = call("round", state=state, key=key, t=t)
-        more = {"key": key} if takes_key(part) else {}
+        more = key_if_taken(part.react, key)
         if not has_own_outcome(part):
             return drawn, call("react", state=state, round=drawn, action=jnp.int32(0), **more)
         referee = OutcomeInstance.of(part).referee(_RandomPlay.needs, 1)

@@ -15,7 +15,7 @@ from sleepjax.compiler.tracing import current_code
 from sleepjax.engine.arguments import as_arrays, check_horizon, check_learner_form
 from sleepjax.engine.ledger import NO_FAULT, fault_error, turned_non_finite
 from sleepjax.engine.match import start
-from sleepjax.engine.run import Carry, Run, recommends_with_key
+from sleepjax.engine.run import Carry, Run
 from sleepjax.errors import InputError
 from sleepjax.experts.hyperplanes import Hyperplanes
 from sleepjax.graphs.families import Ring, Stochastic
@@ -32,7 +32,7 @@ from sleepjax.protocol.keys import streams_of
 from sleepjax.protocol.learner import AnyLearner, Obs, Problem, label_of, needs_of
 from sleepjax.protocol.problem import Instance
 from sleepjax.protocol.pytrees import PyTree
-from sleepjax.protocol.validation import describe_error
+from sleepjax.protocol.validation import describe_error, key_if_taken
 
 
 def check_learner(
@@ -129,7 +129,7 @@ def _problems(learner: AnyLearner, instance: Instance, horizon: int) -> list[str
 
     def use(call: Callable[..., object], learner: AnyLearner, problem: Problem, obs: Obs) -> object:
         state = call("init", problem=problem)
-        more = {"key": obs.key} if recommends_with_key(learner) else {}
+        more = key_if_taken(getattr(learner, "recommend", None), obs.key)
         questions = {"done": {}, "recommend": more}
         answers = [
             call(name, state=state, **questions[name]) for name in questions if callable(getattr(learner, name, None))

@@ -16,7 +16,7 @@ the jaxpr through these passes, in order. Each is a subclass of `Rewriter`, the 
 The rest of sleepjax imports only from these modules:
 
     primitives   for learners and problems: `materialize`, `materialize_always`, `threefry`, and limits such as `SMALL`
-    tracing      `current_code`, inside which all users' code is traced; `hash_of_lowered` and `inputs_read`
+    tracing      `current_code`, inside which all users' code is traced; `hash_of_lowered`, `inputs_read`, `is_key`
     lanes        `Lanes`
     compiling    `Executable`, `compiler_options` and `passes_enabled`
     jaxprs       questions about a traced program, such as which outputs depend on which inputs

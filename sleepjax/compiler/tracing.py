@@ -86,6 +86,10 @@ def _copying_works() -> bool:
     return [[np.asarray(one)[0] for one in traced.consts] for traced in (before, trace())] == [[0, 0], [1, 1]]
 
 
+def is_key(array: Any) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
 def hash_of_lowered(lowered: jax.stages.Lowered) -> str:
     """The hash of the StableHLO that JAX has made of a function, constants included.
 
@@ -94,9 +98,7 @@ def hash_of_lowered(lowered: jax.stages.Lowered) -> str:
     text, constants = lowered.as_text(), getattr(lowered._lowering, "const_args", ())
     if "jax.const" in text and not constants:
         raise NotImplementedError(f"sleepjax cannot find a program's constants on JAX {jax.__version__}.")
-    arrays = (
-        jax.random.key_data(one) if jax.dtypes.issubdtype(one.dtype, jax.dtypes.prng_key) else one for one in constants
-    )
+    arrays = (jax.random.key_data(one) if is_key(one) else one for one in constants)
     return hash_of(" ".join([text, *(hash_of(np.asarray(array)) for array in arrays)]))
 
 

@@ -1,7 +1,6 @@
 """A match as a loop: the carry that one round hands to the next, when it stops, and what is read from it."""
 
 import copy
-import inspect
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any, NamedTuple, Self
@@ -12,16 +11,15 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sleepjax.compiler.primitives import materialize
-from sleepjax.compiler.tracing import inputs_read
+from sleepjax.compiler.tracing import inputs_read, is_key
 from sleepjax.engine.ledger import JUDGING, RECORDABLE, Ledger, turned_non_finite
 from sleepjax.engine.match import Match, Past, Queue, Turn, step_of
 from sleepjax.errors import InputError
 from sleepjax.protocol.arrays import take
-from sleepjax.protocol.keys import is_key
 from sleepjax.protocol.learner import AnyLearner, is_built_in
 from sleepjax.protocol.problem import Cause, Charge, Instance, Metric, Play
 from sleepjax.protocol.pytrees import PyTree, TreeDef, flatten
-from sleepjax.protocol.validation import checked_array, with_stable_types
+from sleepjax.protocol.validation import checked_array, key_if_taken, with_stable_types
 
 _CHECKED_EACH_ROUND = 4096  # a user's arrays of up to this size are searched for NaN in every round; others at the end
 
@@ -204,7 +202,7 @@ class Run(Match):
     def recommendation(self, state: PyTree) -> Array:
         """A `recommend` that takes a key gets that of round 0, which no step has and no checkpoint changes."""
         learner: Any = self.learner
-        more = {"key": self.keys(0).learner} if recommends_with_key(learner) else {}
+        more = key_if_taken(learner.recommend, self.keys(0).learner)
         return checked_array(f"{self.label}'s recommendation", learner.recommend(state, **more), "one integer", ())
 
     def _is_done(self, state: PyTree) -> Array:
@@ -264,11 +262,6 @@ class Run(Match):
             return step_of(self.learner, state, self.referee.show(current, last), self.problem.idle)
 
         return self.empty_queue(obs.last, inputs_read(step, obs.last))
-
-
-def recommends_with_key(learner: object) -> bool:
-    recommend = getattr(learner, "recommend", None)
-    return callable(recommend) and "key" in inspect.signature(recommend).parameters
 
 
 def _select(flag: Array, if_true: PyTree, if_false: PyTree) -> PyTree:

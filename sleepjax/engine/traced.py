@@ -26,13 +26,13 @@ from sleepjax.compiler.jaxprs import (
     without_constants,
 )
 from sleepjax.compiler.primitives import Tree
-from sleepjax.compiler.tracing import current_code, hash_of_lowered
+from sleepjax.compiler.tracing import current_code, hash_of_lowered, is_key
 from sleepjax.compiler.widths import RoundCost
 from sleepjax.engine.loop import BoundRun
 from sleepjax.engine.own_code import own_code
 from sleepjax.engine.run import Run
 from sleepjax.hashing import hash_of, without_addresses
-from sleepjax.protocol.keys import STREAM_WORDS, is_key
+from sleepjax.protocol.keys import STREAM_WORDS
 from sleepjax.protocol.problem import Metric
 from sleepjax.protocol.pytrees import PyTree, TreeDef, flatten
 

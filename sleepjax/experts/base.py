@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sleepjax.compiler.tracing import is_key
 from sleepjax.errors import InputError, check_choice, check_count, check_numbers
 from sleepjax.experts.forecast import Forecast, Loss
 from sleepjax.experts.panel import Expert, Panel, threshold_expert, thresholds_at, who_predicts
@@ -21,7 +22,6 @@ from sleepjax.experts.table import ExpertTable, group_patterns
 from sleepjax.hashing import hash_of
 from sleepjax.io.dataset import Dataset
 from sleepjax.protocol.axes import Settings, find_axes
-from sleepjax.protocol.keys import is_key
 
 MAX_EXPERTS = 5_000
 MAX_ENTRIES = 2**28  # rows x experts

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from sleepjax.compiler.tracing import is_key
 from sleepjax.errors import InputError, check_count
 from sleepjax.protocol.problem import RoundKeys
 from sleepjax.protocol.randomness import words, words_on_host
@@ -16,10 +17,6 @@ from sleepjax.protocol.randomness import words, words_on_host
 Key = int | Array | np.ndarray  # a whole number, a JAX key, or its two words
 _STREAMS = len(RoundKeys._fields) - 1
 STREAM_WORDS = 2 * _STREAMS
-
-
-def is_key(array: Any) -> bool:
-    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
 def key_words(key: Key) -> Any:

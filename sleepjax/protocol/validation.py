@@ -1,5 +1,6 @@
 """Checks of what users' code returns. They run while tracing, and so cost nothing in a round."""
 
+import inspect
 import traceback
 from collections.abc import Callable
 from types import EllipsisType
@@ -65,6 +66,11 @@ def shaped_like(what: str, tree: PyTree, model: PyTree, model_name: str) -> PyTr
 def _rank_of(dtype: np.dtype) -> int:
     """A flag can stand for an integer, and an integer for a float."""
     return 2 if jnp.issubdtype(dtype, jnp.floating) else 1 if jnp.issubdtype(dtype, jnp.integer) else 0
+
+
+def key_if_taken(method: object, key: Array) -> dict[str, Array]:
+    """The keyword argument `key`, for a user's method that has such a parameter. Otherwise none."""
+    return {"key": key} if callable(method) and "key" in inspect.signature(method).parameters else {}
 
 
 def holds_numbers(array: Array | np.ndarray) -> bool:

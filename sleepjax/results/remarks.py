@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from sleepjax.errors import first_few
+from sleepjax.io.files import plural
 from sleepjax.results.selection import RUN_DIMS, Quantity, has_stopping_times, lacks_stopping_times
 
 # By the words that `simulate` keeps in the attribute `rounds` of the coordinate `seed`.
@@ -59,8 +60,8 @@ def uncounted_note(result: xr.Dataset) -> str:
 
 def count_text(counts: xr.DataArray) -> str:
     """Such as "3 runs", or "up to 3 runs" if they differ from point to point."""
-    most = int(counts.max())
-    return f"{'up to ' if counts.min() < most else ''}{most:,} run{'' if most == 1 else 's'}"
+    most = plural(int(counts.max()), "run")
+    return f"up to {most}" if counts.min() < counts.max() else most
 
 
 def rounds_text(last: xr.Dataset) -> str:

@@ -22,7 +22,7 @@ from sleepjax.protocol.keys import round_keys, streams_of
 from sleepjax.protocol.learner import Analysis, Feedback, Needs, Problem, SelfLoops
 from sleepjax.protocol.problem import Cause, Charge, Round, RoundKeys
 from sleepjax.protocol.pytrees import pytree, static
-from sleepjax.protocol.validation import checked_array, checked_tree, describe_error, with_stable_types
+from sleepjax.protocol.validation import checked_array, checked_tree, describe_error, key_if_taken, with_stable_types
 
 if TYPE_CHECKING:
     from sleepjax.problems.game.game import Game
@@ -216,12 +216,8 @@ def tracing_explained(game: "Game") -> Iterator[None]:
 
 
 def next_state(game: "Game", state: Any, drawn: Round, action: Array, keys: RoundKeys) -> Any:
-    more = {"key": keys.process} if takes_key(game) else {}
+    more = key_if_taken(game.react, keys.process)
     return game.react(state, drawn, action, **more)
-
-
-def takes_key(game: "Game") -> bool:
-    return "key" in inspect.signature(game.react).parameters
 
 
 def example_keys() -> RoundKeys:
