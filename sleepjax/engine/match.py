@@ -122,11 +122,11 @@ def step_of(learner: AnyLearner, state: PyTree, obs: Obs, idle: PyTree = None) -
     try:
         returned = learner.step(state, obs)
     except (AttributeError, TypeError, ValueError) as error:
-        if obs.last.losses is not None or "None" not in str(error) or isinstance(error, InputError):
+        if obs.last.losses is not None or isinstance(error, InputError | jax.errors.JAXTypeError):
             raise
         raise InputError(
-            f"{label} fails with {describe_error(error, learner)}. This game defines its own outcome, so the feedback "
-            "is obs.last.signal, and the seen, losses, seen_own and loss of obs.last are None."
+            f"{label} fails with {describe_error(error, learner)}. Note that this game defines its own outcome, so the "
+            "feedback is obs.last.signal, and the seen, losses, seen_own and loss of obs.last are None."
         ) from error
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise InputError(f"{label}'s step must return (state, action), not {returned!r:.60}.")

@@ -212,12 +212,6 @@ def test_the_check_finds_a_bad_outcome(change, words):
     assert words in str(sj.check_environment(Broken(), raises=False))
 
 
-def test_idle_without_outcome_is_refused():
-    half = sj.pytree(type("Half", (sj.Game,), {"idle": Duel.idle, "round": Duel.round}))
-    with pytest.raises(sj.InputError, match="must define outcome"):
-        sj.rollout(Rotating(), half(), 0, horizon=5)
-
-
 def variant(base, **members):
     return sj.pytree(type("Variant", (base,), members))
 
@@ -275,7 +269,7 @@ def test_a_jitted_outcome_counts():
     assert losses_of(sj.Uniform(), game()) == [7, 7]
 
 
-def test_a_plain_game_may_use_the_names_outcome_and_idle_for_other_things():
+def test_a_plain_game_may_have_fields_named_outcome_and_idle():
     @sj.pytree
     class WithFields(sj.Game):
         idle: float
@@ -285,16 +279,19 @@ def test_a_plain_game_may_use_the_names_outcome_and_idle_for_other_things():
         def round(self, state, key, t):
             return sj.Round(jnp.full(2, self.idle + self.outcome + self.last))
 
-    @sj.pytree
-    class WithHelpers(sj.Game):
-        def idle(self, t):
-            return jnp.arange(2) == t % 2
-
-        def outcome(self, key):
-            return jnp.array([3.0, 4.0])
-
-        def round(self, state, key, t):
-            return sj.Round(self.outcome(key), awake=~self.idle(t))
-
     assert losses_of(sj.UCB(), WithFields(1.0, 2.0, 4.0)) == [7, 7]
-    assert losses_of(sj.UCB(), WithHelpers()) == [3, 4]
+
+
+@pytest.mark.parametrize(
+    ("helper", "words"),
+    [
+        ({"idle": lambda self, t: t % 2}, "idle must take no argument"),
+        ({"idle": lambda self: 0}, "defines idle, and so must define outcome"),
+        ({"outcome": lambda self, key: 0}, r"outcome must take \(round, action\)"),
+        ({"outcome": lambda self, key, t: 0}, "outcome must return an sj.Outcome"),
+    ],
+)
+def test_a_helper_named_outcome_or_idle_is_refused(helper, words):
+    game = variant(sj.Game, round=lambda *_: sj.Round(LOSSES), **helper)()
+    with pytest.raises(sj.InputError, match=f"{words}.* rename it"):
+        sj.simulate(sj.UCB(), game, horizon=5, seeds=1)

@@ -21,21 +21,6 @@ from sleepjax.protocol.problem import Instance, Outcome, Round
 from sleepjax.protocol.validation import holds_numbers
 
 
-class _OptionalMethod:
-    """A method that subclasses do not appear to inherit, or it would become the default of a field of its name."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.owner, self.name = owner, name
-
-    def __get__(self, instance: object, owner: type) -> Callable[..., Any]:
-        if instance is None and owner is not self.owner:
-            raise AttributeError(f"{owner.__name__} does not define {self.name}.")
-        return self.function.__get__(instance, owner)
-
-
 class Game(Drawable):
     """Base of your own problems. Subclass it under `@sj.pytree`, and define `round`.
 
@@ -43,6 +28,15 @@ class Game(Drawable):
     wherever an environment does: `draw(key, index)` gives the instance for `rollout`, which also takes the game itself,
     with its fields as they are. A graph that depends on nothing but the fields is told to learners that must know it
     beforehand.
+
+    A game may also define these methods, and no others of their names:
+
+    - `outcome(round, action)` returns an `Outcome`: what an action costs and what the learner is told, in place of
+      losses and a graph. It gets no key: put what is random in `Round.info`. `round.awake` is filled in, if the game
+      has arms.
+    - `idle()`, with `outcome`, is for actions that are not one arm. It returns any pytree of arrays, of an action's
+      form, which is `obs.last.action` in round 1. No run plays it, so it need not be valid. Only `outcome` can know
+      which arms such an action plays, so it must itself say whether they exist and are awake, with `Outcome.valid`.
 
     Attributes:
         bounded, binary: your promise that all that is lost or shown lies in [0, 1], or is 0 or 1. Every round is
@@ -74,6 +68,8 @@ class Game(Drawable):
     censored: bool | None = None
     delay: int = 0
     comparator: str | None = None
+    outcome: Callable[[Round, Any], Outcome]
+    idle: Callable[[], Any]
 
     def round(self, state: Any, key: Array, t: Array) -> Round:
         """Round `t`, which counts from 1."""
@@ -81,23 +77,6 @@ class Game(Drawable):
 
     def start(self, key: Array) -> Any:
         """The state in round 1, for a game that has one."""
-        return None
-
-    @_OptionalMethod
-    def outcome(self, round: Round, action: Any) -> Outcome:
-        """Define this to say what an action costs and what the learner is told, in place of losses and a graph.
-
-        It gets no key: put what is random in `Round.info`. `round.awake` is filled in, if the game has arms.
-        """
-        raise InputError(f"{type(self).__name__} defines idle, and so must define outcome(round, action).")
-
-    @_OptionalMethod
-    def idle(self) -> Any:
-        """Define this, with `outcome`, for actions that are not one arm: any pytree of arrays, of an action's form.
-
-        It is `obs.last.action` in round 1. No run plays it, so it need not be valid. Only `outcome` can know which
-        arms such an action plays, so it must itself say whether they exist and are awake, with `Outcome.valid`.
-        """
         return None
 
     def react(self, state: Any, round: Round, action: Any) -> Any:

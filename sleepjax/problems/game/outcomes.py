@@ -13,7 +13,6 @@ from sleepjax.compiler.primitives import materialize_always
 from sleepjax.errors import InputError, check_count
 from sleepjax.problems.feedback import check_needs, feature_faults, judge_action
 from sleepjax.problems.game.referee import (
-    accepts,
     declared_arms,
     draw_game_round,
     has_own_actions,
@@ -30,6 +29,8 @@ from sleepjax.protocol.validation import checked_array, checked_tree, with_stabl
 
 if TYPE_CHECKING:
     from sleepjax.problems.game.game import Game
+
+_RENAME = "If your method means something else, rename it."
 
 
 @pytree
@@ -70,6 +71,7 @@ class OutcomeReferee:
     def __init__(self, instance: OutcomeInstance, needs: Needs, horizon: int) -> None:
         self.game, self.name = instance.drawn, type(instance.drawn).__name__
         self.needs, self.bounded = needs, instance.bounded
+        _check_methods(self.game)
         form = round_shapes(self.game)
         _check_form(self.game, form)
         num_arms, idle = _count_arms(self.game, form), _idle_of(self.game)
@@ -150,7 +152,7 @@ class OutcomeReferee:
         """The game's outcome, if its parts have the right form."""
         outcome = self.game.outcome(self.completed(drawn), action)
         if not isinstance(outcome, Outcome):
-            raise InputError(f"{self.name}.outcome must return an sj.Outcome, not {outcome!r:.60}.")
+            raise InputError(f"{self.name}.outcome must return an sj.Outcome, not {outcome!r:.60}. {_RENAME}")
 
         def number(part: str) -> Array:
             return checked_array(f"{self.name}'s {part}", getattr(outcome, part), "numbers", ()).astype(jnp.float32)
@@ -180,10 +182,26 @@ class OutcomeReferee:
         return current.drawn
 
 
+def _check_methods(game: "Game") -> None:
+    name = type(game).__name__
+    if has_own_actions(game) and not _takes(game.idle):
+        raise InputError(f"{name}.idle must take no argument, and return an action. {_RENAME}")
+    if not callable(getattr(game, "outcome", None)):
+        raise InputError(f"{name} defines idle, and so must define outcome(round, action). {_RENAME}")
+    if not _takes(game.outcome, "round", "action"):
+        raise InputError(f"{name}.outcome must take (round, action): what is random belongs in Round(info=). {_RENAME}")
+
+
+def _takes(method: Callable[..., object], *arguments: object) -> bool:
+    try:
+        inspect.signature(method).bind(*arguments)
+    except TypeError:
+        return False
+    return True
+
+
 def _check_form(game: "Game", form: Round) -> None:
     name = type(game).__name__
-    if not callable(game.outcome) or not accepts(inspect.signature(game.outcome), "round", "action"):
-        raise InputError(f"{name}.outcome must take (round, action). What is random belongs in Round(info=).")
     if form.graph is not None or form.shown is not None:
         raise InputError(f"{name} defines outcome, so its rounds' graph and shown would be ignored. Use info.")
     if game.comparator is not None:

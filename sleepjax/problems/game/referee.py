@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import inspect
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -51,32 +50,11 @@ class GameInstance:
 
 
 def has_own_outcome(game: "Game") -> bool:
-    """Whether it defines `outcome(round, action)` or `idle()`, and does not just use those names for other things."""
-    outcome = _signature_of(game, "outcome")
-    return has_own_actions(game) or (outcome is not None and not _takes_too_few(outcome))
+    return callable(getattr(game, "outcome", None)) or has_own_actions(game)
 
 
 def has_own_actions(game: "Game") -> bool:
-    idle = _signature_of(game, "idle")
-    return idle is not None and accepts(idle)
-
-
-def _signature_of(game: "Game", name: str) -> inspect.Signature | None:
-    """That of a method which the game's class defines."""
-    is_method = callable(getattr(type(game), name, None)) and name not in vars(game)
-    return inspect.signature(getattr(game, name)) if is_method else None
-
-
-def _takes_too_few(signature: inspect.Signature) -> bool:
-    return len(signature.parameters) < 2 and not accepts(signature, "round", "action")
-
-
-def accepts(signature: inspect.Signature, *arguments: object) -> bool:
-    try:
-        signature.bind(*arguments)
-    except TypeError:
-        return False
-    return True
+    return callable(getattr(game, "idle", None))
 
 
 def promises_of(game: "Game") -> tuple[bool, bool, int]:
@@ -203,15 +181,14 @@ def round_shapes(game: "Game") -> Round:
 
 @contextlib.contextmanager
 def tracing_explained(game: "Game") -> Iterator[None]:
-    """Say where a game's code needs a value that is being traced, and what to do."""
+    """Say where a game's code fails, and what to do. JAX refuses a traced shape with a plain `TypeError`."""
     try:
         yield
     except (TypeError, jax.errors.JAXIndexError) as error:
-        if "trace" not in str(error).lower():
-            raise
         raise InputError(
-            f"{type(game).__name__} fails under jit: {describe_error(error, game)}. Declare a field that decides a "
-            "shape or an `if` with sj.static(), and branch on anything else with jnp.where."
+            f"{type(game).__name__} fails under jit: {describe_error(error, game)}. If a traced value is the cause, "
+            "declare a field that decides a shape or an `if` with sj.static(), and branch on anything else with "
+            "jnp.where."
         ) from error
 
 
