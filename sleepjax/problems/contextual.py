@@ -222,17 +222,12 @@ class Contextual(Drawable):
 
     def make_instance(self, key: np.ndarray, index: int, analyse: bool) -> BanditInstance:
         instance = self._environment.make_instance(key, index, analyse)
-        if self.prices is None:
-            return instance
-        return PricedInstance(**vars(instance), included_prices=self._float32_prices)
-
-    @cached_property
-    def _float32_prices(self) -> np.ndarray:
-        return self._prices(*self._loss_table()[:2]).astype(np.float32)
+        _, prices = self._rows_and_prices
+        return instance if prices is None else PricedInstance(**vars(instance), included_prices=prices)
 
     @cached_property
     def _environment(self) -> Environment:
-        rows, awake = self._rows(), self.awake
+        (rows, _), awake = self._rows_and_prices, self.awake
         # A table for awake that only numbers its rows goes by rounds, and need not be as long as the data.
         if np.ndim(awake) == 2 and (
             len(awake) == len(self.data) or (is_pandas(awake) and not is_default_index(awake.index))
@@ -240,7 +235,8 @@ class Contextual(Drawable):
             awake = align_rows(self.data, "awake", awake)
         return Environment(rows, self.graph, awake, comparator="mean", delay=self.delay)
 
-    def _rows(self) -> DataRows:
+    @cached_property
+    def _rows_and_prices(self) -> tuple[DataRows, np.ndarray | None]:
         table, names, columns = self._loss_table()
         size = len(names or ()) if table is None else table.shape[1]
         if self.losses is not None and self.data.unlabelled and self.data.label_name in (names or ()):
@@ -250,21 +246,19 @@ class Contextual(Drawable):
                 "losses=frame[columns]."
             )
         features = _standardised(self.data, tuple(columns))
-        if self.prices is not None:
-            table = self._prices(table, names) + (
-                self.data.targets[:, None] != np.arange(size) if table is None else table
-            )
+        prices = None if self.prices is None else self._prices(table, names, size)
+        if prices is not None:
+            table = prices + (self.data.targets[:, None] != np.arange(size) if table is None else table)
         if table is None:
             rows = DataRows(features, self.data.targets, None, size, self.order)
         else:
             given = Table(table)
             rows = DataRows(features, None, given.losses, size, self.order, given.binary, given.bounded, given.has_gaps)
         rows._set(_arm_names=names)
-        return rows
+        return rows, None if prices is None else prices.astype(np.float32)
 
-    def _prices(self, table: np.ndarray | None, names: Names) -> np.ndarray:
+    def _prices(self, table: np.ndarray | None, names: Names, size: int) -> np.ndarray:
         """(K,) or (rows, K), in the order of the losses. A gap in those may be a gap here too."""
-        size = len(names or ()) if table is None else table.shape[1]
         is_nested = isinstance(self.prices, list | tuple) and any(map(np.iterable, self.prices))
         if not is_nested and np.ndim(self.prices) != 2:
             prices = check_numbers("prices", aligned("prices", self.prices, names), ndim=1)

@@ -78,8 +78,8 @@ class ArmReferee:
         problem: with `num_regions` as the number of awake sets, if they can be listed.
         rule: a key of `COMPARATORS`.
         source: the loss process or game, which a refusal names.
-        bounded: whether it promises losses in [0, 1].
         watched: whether a user's code makes the losses, so that each round's must be checked.
+        one_graph: whether the graph is the same in every round, if the learner must know it.
         ranking: (K,): the arms' means over the whole table, for the rule "ranking".
     """
 
@@ -89,13 +89,17 @@ class ArmReferee:
         problem: Problem,
         rule: str,
         source: object,
-        bounded: bool,
         watched: bool,
+        one_graph: bool,
         ranking: np.ndarray | None = None,
     ) -> None:
         check_needs(needs, problem)
         listed, num_arms = problem.num_regions, problem.num_arms
-        if needs.bounded and not bounded:
+        if (needs.graph == "known" or needs.analysis) and not one_graph:
+            raise InputError("it must be told one graph beforehand, but this one changes from round to round.")
+        if needs.analysis and problem.analysis is None:
+            raise InputError("it needs the graph's analysis: pass env.draw(key, index), without analyse=False.")
+        if needs.bounded and not problem.bounded:
             name = getattr(source, "in_words", type(source).__name__)
             raise InputError(f"it needs losses in [0, 1], which {name} does not promise here.")
         if needs.regions and listed is None and needs.max_regions is None:
@@ -103,10 +107,10 @@ class ArmReferee:
                 f"it learns for each awake set, and {num_arms} arms that wake independently have "
                 f"2^{num_arms} of them. Above {MAX_LISTED_ARMS} arms, give the learner max_regions=."
             )
-        self.needs, self.rule, self.bounded, self.watched, self.ranking = needs, rule, bounded, watched, ranking
+        self.needs, self.rule, self.watched, self.ranking = needs, rule, watched, ranking
         fewer_than_listed = needs.max_regions is not None and (listed is None or needs.max_regions < listed)
         self.capacity = needs.max_regions if fewer_than_listed else None  # of the region table
-        self.problem = dataclasses.replace(problem, num_regions=self.capacity or listed, bounded=bounded)
+        self.problem = dataclasses.replace(problem, num_regions=self.capacity or listed)
         self.comparator = COMPARATORS[rule]
         self.num_rivals = num_arms
         self.regret_shape: tuple[int, ...] = {"region": (listed or 0, num_arms), "arm": (1, num_arms)}.get(rule, ())
@@ -199,7 +203,7 @@ class ArmReferee:
         faults |= feature_faults(self.needs, current.features)
         if self.problem.binary:
             faults[Cause.NOT_BINARY] = fails(lambda loss: (loss == 0) | (loss == 1), current.losses, current.shown)
-        if self.bounded:
+        if self.problem.bounded:
             faults[Cause.NOT_BOUNDED] = fails(is_bounded, current.losses, current.shown, current.means)
         elif current.means is not None:
             faults[Cause.BLURRED] = are_blurred(current.means, current.awake)

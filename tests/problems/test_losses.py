@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import sleepjax as sj
+from sleepjax.problems.bandit.losses import is_arm_by_arm
 from tests.problems.probe import assert_cumulative, assert_frequency, probe
 
 T, RNG = 300, np.random.default_rng(0)
@@ -98,3 +99,28 @@ def test_means_that_would_lose_their_gap_are_refused(make):
 def test_means_that_keep_their_gap_are_not():
     for losses in sj.Bernoulli([0.3, 0.1 + 0.2]), sj.Gaussian([1e7, 2e7]), sj.Bernoulli(RNG.random(10**5)):
         assert sj.Environment(losses).draw(analyse=False).num_arms == losses.num_arms
+
+
+BY_INDEX = [
+    sj.Bernoulli(np.linspace(0.3, 0.7, 70)),
+    sj.Gaussian(np.zeros(5), sd=np.arange(1, 6)),
+    sj.Table(np.eye(5)),
+]
+
+
+def test_every_sample_that_is_marked_arm_by_arm_is_tried():
+    def marked(cls):
+        own = {cls.sample} if cls.__module__.startswith("sleepjax.") and is_arm_by_arm(cls) else set()
+        return own.union(*map(marked, cls.__subclasses__()))
+
+    assert marked(sj.Losses) == {type(losses).sample for losses in BY_INDEX}
+
+
+@pytest.mark.parametrize("losses", BY_INDEX, ids=lambda losses: type(losses).__name__)
+def test_an_arm_alone_loses_what_it_would_among_all(losses):
+    @jax.jit
+    def both_ways(key):
+        means, arms = jnp.asarray(losses.expected(None, jnp.int32(1), None)), jnp.arange(losses.num_arms)
+        return jax.vmap(losses.sample, (0, None, 0))(means, key, arms), losses.sample(means, key, arms)
+
+    np.testing.assert_allclose(*both_ways(jax.random.key(0)), rtol=1e-6)

@@ -165,9 +165,11 @@ class BanditReferee(ArmReferee):
             own_only=instance.graph is None and not needs.all_losses,
             self_loops=instance.self_loops,
             steady_waking=instance.steady_waking,
+            bounded=instance.bounded,
         )
         rule = _choose_comparator(instance, regions, horizon)
-        super().__init__(needs, problem, rule, losses, instance.bounded, not is_built_in(losses), instance.ranking)
+        one_graph = not isinstance(graph, GraphProcess) and getattr(graph, "ndim", 2) == 2
+        super().__init__(needs, problem, rule, losses, not is_built_in(losses), one_graph, instance.ranking)
         if rule == "mean" and isinstance(losses, WithContext) and losses.best_in_words:
             self.comparator = losses.best_in_words
 
@@ -209,11 +211,6 @@ def _check_pairing(instance: BanditInstance, needs: Needs, horizon: int) -> None
         raise InputError(f"the awake table has {rows:,} rows, fewer than the horizon of {horizon:,} rounds.")
     if needs.observable and instance.hidden_arm is not None:
         raise InputError(f"it must see every arm, and no play reveals arm {instance.hidden_arm}.")
-    if (needs.graph == "known" or needs.analysis) and not needs.abstention:
-        if isinstance(instance.graph, GraphProcess) or getattr(instance.graph, "ndim", 2) == 3:
-            raise InputError("it must be told one graph beforehand, but this one changes from round to round.")
-        if needs.analysis and instance.analysis is None:
-            raise InputError("it needs the graph's analysis, which this instance was drawn without.")
 
 
 def _choose_comparator(instance: BanditInstance, regions: int | None, horizon: int) -> str:

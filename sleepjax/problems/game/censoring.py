@@ -22,10 +22,9 @@ from jax import Array, lax
 from jax.extend.random import define_prng_impl
 
 from sleepjax.compiler.tracing import current_code, hash_of_lowered
-from sleepjax.problems.game.referee import draw_game_round, fixed_graph, next_state, round_shapes
+from sleepjax.problems.game.referee import draw_game_round, example_keys, fixed_graph, next_state, round_shapes
 from sleepjax.protocol.arrays import take
-from sleepjax.protocol.keys import round_keys, streams_of
-from sleepjax.protocol.problem import Round, RoundKeys
+from sleepjax.protocol.problem import Round
 from sleepjax.protocol.validation import with_stable_types
 
 if TYPE_CHECKING:
@@ -120,9 +119,9 @@ def _scores(two_keys: Callable[[Array, Array], Array], game: "Game") -> Array:
 
     def play(seed: Array, state: Any, t: Array) -> tuple[Round, Array, Any]:
         """A round, the action and the next state. Odd runs play at random, and even ones keep to a favourite arm."""
-        keys = _keys(seed, t)
+        keys = example_keys(seed, t)
         drawn = draw_game_round(game, state, keys)
-        liking = jax.random.uniform(_keys(seed, t * (seed % 2)).learner, drawn.losses.shape)
+        liking = jax.random.uniform(example_keys(seed, t * (seed % 2)).learner, drawn.losses.shape)
         awake = jnp.ones(len(liking), bool) if drawn.awake is None else drawn.awake
         action = jnp.where(awake.any(), jnp.where(awake, liking, -1).argmax(), -1).astype(jnp.int32)
         return drawn, action, next_state(game, state, drawn, action, keys)
@@ -131,11 +130,11 @@ def _scores(two_keys: Callable[[Array, Array], Array], game: "Game") -> Array:
         def after(state: Any) -> Any:
             return jax.eval_shape(play, seed, state, jnp.int32(1))[2]
 
-        return with_stable_types(f"{type(game).__name__}'s state", game.start(_keys(seed, 0).process), after)
+        return with_stable_types(f"{type(game).__name__}'s state", game.start(example_keys(seed, 0).process), after)
 
     def compare(seed: Array, state: Any, t: Array) -> tuple[Any, _Changes, _Changes]:
         """The next state, and what changes within a redrawn and within a successive pair."""
-        keys, next_keys = _keys(seed, t), _keys(seed, t + 1)
+        keys, next_keys = example_keys(seed, t), example_keys(seed, t + 1)
         drawn, action, later = play(seed, state, t)
 
         def next_round(react_key: Array, round_key: Array) -> Round:
@@ -163,10 +162,6 @@ def _scores(two_keys: Callable[[Array, Array], Array], game: "Game") -> Array:
     start = jax.vmap(first_state)(seeds), jnp.zeros((len(seeds), size), jnp.float32), nothing, nothing
     _, _, total, count = lax.fori_loop(1, _ROUNDS + 1, one_round, start)
     return jnp.abs(total) / jnp.sqrt(jnp.maximum(count, 1))
-
-
-def _keys(seed: Array, t: Array | int) -> RoundKeys:
-    return round_keys(streams_of(seed), jnp.asarray(t, jnp.int32))
 
 
 class _Changes(NamedTuple):

@@ -13,8 +13,10 @@ from sleepjax.compiler.primitives import materialize_always
 from sleepjax.errors import InputError, check_count
 from sleepjax.problems.feedback import check_needs, feature_faults, judge_action
 from sleepjax.problems.game.referee import (
+    GameMemory,
     declared_arms,
     draw_game_round,
+    first_memory,
     has_own_actions,
     next_state,
     promises_of,
@@ -25,7 +27,7 @@ from sleepjax.problems.referee import is_bounded
 from sleepjax.protocol.learner import Feedback, Needs, Obs, Problem
 from sleepjax.protocol.problem import Cause, Charge, Outcome, Round, RoundKeys
 from sleepjax.protocol.pytrees import PyTree, pytree, static
-from sleepjax.protocol.validation import checked_array, checked_tree, with_stable_types
+from sleepjax.protocol.validation import checked_array, checked_tree
 
 if TYPE_CHECKING:
     from sleepjax.problems.game.game import Game
@@ -50,11 +52,6 @@ class OutcomeInstance:
         return OutcomeReferee(self, needs, horizon)
 
 
-class Memory(NamedTuple):
-    state: PyTree  # the game's
-    feedback: Feedback
-
-
 class Current(NamedTuple):
     """A round that `Game.round` has drawn from `state`, with `awake` filled in."""
 
@@ -70,7 +67,7 @@ class OutcomeReferee:
 
     def __init__(self, instance: OutcomeInstance, needs: Needs, horizon: int) -> None:
         self.game, self.name = instance.drawn, type(instance.drawn).__name__
-        self.needs, self.bounded = needs, instance.bounded
+        self.needs = needs
         _check_methods(self.game)
         form = round_shapes(self.game)
         _check_form(self.game, form)
@@ -104,23 +101,12 @@ class OutcomeReferee:
     def idle(self) -> PyTree:
         return jnp.int32(-1) if self.problem.idle is None else self.problem.idle
 
-    def start(self, keys: RoundKeys) -> Memory:
-        @jax.jit
-        def after_a_round(state: PyTree) -> Memory:
-            current = self._draw(state, keys)
-            return self.remember(current, self.charge(current, self.idle))
+    def start(self, keys: RoundKeys) -> GameMemory:
+        return first_memory(self.game, self, keys, self.idle)
 
-        first = self.game.start(keys.process)
-        state = with_stable_types(f"{self.name}'s state", first, lambda one: after_a_round.eval_shape(one).state)
-        blank = jax.tree.map(jnp.zeros_like, after_a_round.eval_shape(state).feedback)
-        return Memory(state, dataclasses.replace(blank, action=self.idle))
-
-    def draw_round(self, memory: Memory, keys: RoundKeys) -> Current:
-        return self._draw(memory.state, keys)
-
-    def _draw(self, state: PyTree, keys: RoundKeys) -> Current:
-        drawn = materialize_always(draw_game_round(self.game, state, keys))  # so that all its uses round alike
-        return Current(state, self.completed(drawn), keys)
+    def draw_round(self, memory: GameMemory, keys: RoundKeys) -> Current:
+        drawn = materialize_always(draw_game_round(self.game, memory.state, keys))  # so that all its uses round alike
+        return Current(memory.state, self.completed(drawn), keys)
 
     def show(self, current: Current, last: Feedback) -> Obs:
         return Obs(current.keys.t, current.keys.learner, current.drawn.awake, last, features=current.drawn.features)
@@ -144,7 +130,7 @@ class OutcomeReferee:
         faults |= feature_faults(self.needs, current.drawn.features)
         if self.problem.binary:
             faults[Cause.NOT_BINARY] = fair & (loss != 0) & (loss != 1)
-        if self.bounded:
+        if self.problem.bounded:
             faults[Cause.NOT_BOUNDED] = fair & ~is_bounded(loss)
         return Charge(action, loss, regret, jnp.zeros(0), faults, signal=signal)
 
@@ -169,13 +155,13 @@ class OutcomeReferee:
             return drawn
         return dataclasses.replace(drawn, awake=jnp.ones(self.problem.num_arms, bool))
 
-    def remember(self, current: Current, charge: Charge) -> Memory:
+    def remember(self, current: Current, charge: Charge) -> GameMemory:
         state = next_state(self.game, current.state, current.drawn, charge.action, current.keys)
         hidden = dict.fromkeys(("seen", "losses", "seen_own", "loss"))
         told = {"t": current.keys.t, "features": current.drawn.features, "signal": charge.signal}
-        return Memory(state, Feedback(charge.action, current.drawn.awake, **hidden, **told))  # type: ignore[arg-type]
+        return GameMemory(state, Feedback(charge.action, current.drawn.awake, **hidden, **told))  # type: ignore[arg-type]
 
-    def feedback(self, memory: Memory, keys: RoundKeys, action: PyTree, loss: Array) -> Feedback:
+    def feedback(self, memory: GameMemory, keys: RoundKeys, action: PyTree, loss: Array) -> Feedback:
         return memory.feedback
 
     def round(self, current: Current) -> Round:

@@ -19,7 +19,7 @@ from sleepjax.problems.referee import ArmReferee, RoundState, has_few_regions
 from sleepjax.protocol.arrays import take
 from sleepjax.protocol.keys import round_keys, streams_of
 from sleepjax.protocol.learner import Analysis, Feedback, Needs, Problem, SelfLoops
-from sleepjax.protocol.problem import Cause, Charge, Round, RoundKeys
+from sleepjax.protocol.problem import Cause, Charge, Referee, Round, RoundKeys
 from sleepjax.protocol.pytrees import pytree, static
 from sleepjax.protocol.validation import checked_array, checked_tree, describe_error, key_if_taken, with_stable_types
 
@@ -66,11 +66,27 @@ def promises_of(game: "Game") -> tuple[bool, bool, int]:
 
 
 class GameMemory(NamedTuple):
-    """A game's round is drawn only once, so its feedback is kept."""
+    """A game's round is drawn only once, so its `Feedback` is kept."""
 
     state: Any
-    feedback: Feedback
-    table: RegionTable | None
+    feedback: Any
+    table: RegionTable | None = None
+
+
+def first_memory(
+    game: "Game", referee: Referee, keys: RoundKeys, idle: Any, table: RegionTable | None = None
+) -> GameMemory:
+    """Before round 1: the game's state in the types that it keeps, and feedback of zeros on the action `idle`."""
+
+    @jax.jit
+    def after_a_round(state: Any) -> GameMemory:
+        current = referee.draw_round(GameMemory(state, None, table), keys)
+        return referee.remember(current, referee.charge(current, idle))
+
+    what, first = f"{type(game).__name__}'s state", game.start(keys.process)
+    state = with_stable_types(what, first, lambda one: after_a_round.eval_shape(one).state)
+    blank = jax.tree.map(jnp.zeros_like, after_a_round.eval_shape(state).feedback)
+    return GameMemory(state, dataclasses.replace(blank, action=idle), table)
 
 
 class GameRoundState(RoundState):
@@ -92,12 +108,7 @@ class GameReferee(ArmReferee):
         self.game = instance.drawn
         form = round_shapes(self.game)
         size = len(form.losses)
-        must_know_graph = needs.graph == "known" or needs.analysis
-        told = fixed_graph(self.game) if must_know_graph else None
-        if must_know_graph and told is None and not needs.abstention:
-            raise InputError("it must be told one graph beforehand, but this one changes from round to round.")
-        if needs.analysis and instance.analysis is None and not needs.abstention:
-            raise InputError("it needs the graph's analysis: pass game.draw(key, index), and not the game itself.")
+        told = fixed_graph(self.game) if needs.graph == "known" or needs.analysis else None
         # Where the graph follows from the losses, only the played arm's loss is a fair sample.
         is_unfair = instance.censored and form.graph is not None and told is None
         self.withheld = is_unfair and not (needs.censored or needs.all_losses)
@@ -113,24 +124,13 @@ class GameReferee(ArmReferee):
             delay=instance.delay,
             own_only=self.withheld or (form.graph is None and not needs.all_losses),
             self_loops="certain" if form.graph is None or self.withheld else instance.self_loops,
+            bounded=instance.bounded,
         )
         rule = _choose_comparator(self.game, form, problem)
-        super().__init__(needs, problem, rule, self.game, instance.bounded, watched=True)
+        super().__init__(needs, problem, rule, self.game, watched=True, one_graph=told is not None)
 
     def start(self, keys: RoundKeys) -> GameMemory:
-        state = self.game.start(keys.process)
-        table = self.empty_table()
-
-        @jax.jit
-        def after_a_round(state: Any) -> GameMemory:
-            current = GameRoundState(state, draw_game_round(self.game, state, keys), keys, table, self.withheld)
-            return self.remember(current, self.charge(current, jnp.int32(0)))
-
-        state = with_stable_types(
-            f"{type(self.game).__name__}'s state", state, lambda one: after_a_round.eval_shape(one).state
-        )
-        nothing = jax.tree.map(jnp.zeros_like, after_a_round.eval_shape(state).feedback)
-        return GameMemory(state, dataclasses.replace(nothing, action=jnp.int32(-1)), table)
+        return first_memory(self.game, self, keys, jnp.int32(-1), self.empty_table())
 
     def draw_round(self, memory: GameMemory, keys: RoundKeys) -> GameRoundState:
         drawn = draw_game_round(self.game, memory.state, keys)
@@ -197,9 +197,9 @@ def next_state(game: "Game", state: Any, drawn: Round, action: Array, keys: Roun
     return game.react(state, drawn, action, **more)
 
 
-def example_keys() -> RoundKeys:
-    """Keys with which to trace a game outside any run."""
-    return round_keys(streams_of(0), jnp.int32(0))
+def example_keys(seed: Array | int = 0, t: Array | int = 0) -> RoundKeys:
+    """Keys with which to try a game outside any run."""
+    return round_keys(streams_of(seed), jnp.asarray(t, jnp.int32))
 
 
 def declared_arms(game: "Game") -> int | None:
