@@ -14,7 +14,7 @@ from sleepjax.checks.report import RUNS, Report, default_horizon, jit_unoptimise
 from sleepjax.compiler.tracing import current_code
 from sleepjax.engine.arguments import as_arrays, check_horizon, check_learner_form
 from sleepjax.engine.ledger import NO_FAULT, fault_error, turned_non_finite
-from sleepjax.engine.match import start
+from sleepjax.engine.match import PairingError
 from sleepjax.engine.run import Carry, Run
 from sleepjax.errors import InputError
 from sleepjax.experts.hyperplanes import Hyperplanes
@@ -76,14 +76,15 @@ def _report(learner: AnyLearner, env: Drawable | None, rounds: int | None) -> Re
     places: dict[str, list[str]] = {}  # for each problem, the environments that show it
     for name, one in envs.items():
         instance = one.draw(analyse=needs.analysis)
-        horizon = rounds or default_horizon(instance)
-        if reason := _refusal(learner, instance, horizon):
+        try:
+            found = _problems(learner, instance, rounds or default_horizon(instance))
+        except PairingError as error:
             if env is not None:
-                raise InputError(f"{label} cannot run on this environment: {reason}")
-            refused.append(f"{name}: {reason}")
+                raise
+            refused.append(f"{name}: {error.__context__}")
             continue
         checked.append(name)
-        for problem in _problems(learner, instance, horizon):
+        for problem in found:
             places.setdefault(problem, []).append(name)
     problems = [text if where == checked else f"{text} (On {' and '.join(where)}.)" for text, where in places.items()]
     if not checked:
@@ -107,22 +108,10 @@ def _default_environments(bounded: bool, features_needed: bool) -> dict[str, Dra
 
 
 @current_code()
-def _refusal(learner: AnyLearner, instance: Instance, horizon: int) -> str | None:
-    """Why the environment or the learner declines the pairing, if either does."""
-    try:
-        jax.eval_shape(lambda learner, instance: start(learner, instance, horizon)[1], learner, instance)
-    except InputError as error:
-        return str(error)
-    except Exception:  # a fault of the learner's, which `_problems` meets again and describes
-        return None
-    return None
-
-
-@current_code()
 def _problems(learner: AnyLearner, instance: Instance, horizon: int) -> list[str]:
     def first_round(learner: AnyLearner, instance: Instance) -> tuple[Problem, Obs]:
         run = Run(learner, instance, streams_of(0), horizon, ["action"])
-        run.offered(run.first)
+        run.offered()
         if run.can_recommend:
             run.recommendation(run.first_state)
         return run.referee.problem, run.observe(run.first.past, jnp.int32(1))[1]
@@ -146,6 +135,8 @@ def _problems(learner: AnyLearner, instance: Instance, horizon: int) -> list[str
         fault, actions, non_finite = play(copies, instance, np.arange(RUNS), False)
         _, repeated_actions, _ = play(copies, instance, np.arange(RUNS), False)
         _, forced_actions, _ = play(copies, instance, np.arange(RUNS), True)
+    except PairingError:
+        raise
     except InputError as error:
         return [*problems, str(error)]
     except Exception as error:

@@ -20,10 +20,8 @@ from types import FrameType
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
-from jax.typing import ArrayLike
 
-from sleepjax.hashing import without_addresses
+from sleepjax.compiler.tracing import hash_of_lowered
 
 _CLOCKS = (time.time, time.time_ns, time.perf_counter, time.monotonic, time.process_time, datetime.datetime.now)
 _ONCE = "which under jit happens only once, while compiling."
@@ -47,8 +45,9 @@ def impurities(owner: object, noun: str, use: Callable[..., object], *inputs: ob
 
         return use(call, owner, *inputs)
 
-    def trace() -> ClosedJaxpr:
-        return jax.make_jaxpr(functools.partial(traced))(owner, *inputs)  # A new function is not in JAX's cache.
+    def trace() -> jax.stages.Traced:
+        anew = functools.partial(traced)  # A new function is not in JAX's cache.
+        return jax.jit(anew, keep_unused=True).trace(owner, *inputs)
 
     first = trace()  # Caches may fill in the first trace, which is no impurity.
     before = _python_state(owner)
@@ -61,28 +60,12 @@ def impurities(owner: object, noun: str, use: Callable[..., object], *inputs: ob
             advice = "Draw from the key that it is given." if "generator" in name else "Keep it in the state."
             found.append(f"It is impure: it changes {name}, {_ONCE} {advice}")
     found += [f"It is impure: {words}, {_ONCE} Use the round and key that it is given." for words in impure_calls]
-    if not found and not _comparable(first) == _comparable(second) == _comparable(third):
+    if not found and len({hash_of_lowered(one.lower()) for one in (first, second, third)}) > 1:
         found.append(
             "It is impure: the same input gives different computations, so it depends on hidden Python state, the "
             "clock, or NumPy randomness. Keep all that changes in the state, and draw from the key that it is given."
         )
     return list(dict.fromkeys(found))
-
-
-def _comparable(closed: ClosedJaxpr) -> tuple[str, list[bytes]]:
-    """A traced computation and its constants, in a form that can be compared."""
-
-    def constants(jaxpr: Jaxpr) -> Iterator[ArrayLike]:
-        for atom in itertools.chain(jaxpr.outvars, *(equation.invars for equation in jaxpr.eqns)):
-            if isinstance(atom, Literal):
-                yield atom.val
-        for equation in jaxpr.eqns:
-            for inner in jaxprs_in_params(equation.params):
-                yield from constants(inner)
-
-    values = [*closed.consts, *constants(closed.jaxpr)]
-    plain = [jax.random.key_data(one) if "key" in str(getattr(one, "dtype", "")) else one for one in values]
-    return without_addresses(str(closed.jaxpr)), [np.asarray(one).tobytes() for one in plain]
 
 
 @contextlib.contextmanager

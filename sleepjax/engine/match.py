@@ -1,7 +1,7 @@
 """A learner against a referee, one round at a time. `simulate`, `rollout` and `steps` all play their rounds here."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,15 @@ from sleepjax.errors import InputError
 from sleepjax.protocol.arrays import put, take
 from sleepjax.protocol.keys import round_keys
 from sleepjax.protocol.learner import AnyLearner, Feedback, Obs, Problem, label_of, needs_of
-from sleepjax.protocol.problem import Charge, Instance, Referee, RoundKeys
+from sleepjax.protocol.problem import Charge, Instance, RoundKeys
 from sleepjax.protocol.pytrees import PyTree, flatten
 from sleepjax.protocol.validation import checked_array, describe_error, shaped_like
 
 Queue = list[Array | None]  # delayed feedback: for each leaf that the learner reads, a ring with a row for each round
+
+
+class PairingError(InputError):
+    """The problem or the learner declines the pairing. Its `__context__` gives the reason alone."""
 
 
 class Past(NamedTuple):
@@ -49,15 +53,19 @@ class Match:
 
     Attributes:
         first_state: the learner's, before round 1.
+        can_stop: whether the learner has `done`.
     """
 
     def __init__(self, learner: AnyLearner, instance: Instance, streams: Sequence[Array], horizon: int) -> None:
         self.learner, self.label, self.streams = learner, label_of(learner), streams
         try:
-            self.referee, self.first_state = start(learner, instance, horizon)
+            self.referee = instance.referee(needs_of(learner), horizon)
+            self.problem = self.referee.problem
+            _check_can_read_feedback(learner, self.problem)
+            self.first_state = learner.init(self.problem)
         except InputError as error:
-            raise InputError(f"{self.label} cannot run on this environment: {error}") from None
-        self.problem = self.referee.problem
+            raise PairingError(f"{self.label} cannot run on this environment: {error}") from None
+        self.can_stop = callable(getattr(learner, "done", None))
         self.delay = min(self.problem.delay, horizon)
 
     def first_past(self) -> Past:
@@ -95,15 +103,12 @@ class Match:
         """What round `t`, the last of `past`, showed."""
         return self.referee.feedback(past.memory, self.keys(t), past.action, past.loss)
 
+    def is_done(self, state: PyTree) -> Array:
+        learner: Any = self.learner
+        return checked_array(f"{self.label}'s done", learner.done(state), "booleans", ())
+
     def keys(self, t: ArrayLike) -> RoundKeys:
         return round_keys(self.streams, jnp.asarray(t, jnp.int32))
-
-
-def start(learner: AnyLearner, instance: Instance, horizon: int) -> tuple[Referee, PyTree]:
-    """The referee and the learner's first state. Either may refuse the pairing with an `InputError`."""
-    referee = instance.referee(needs_of(learner), horizon)
-    _check_can_read_feedback(learner, referee.problem)
-    return referee, learner.init(referee.problem)
 
 
 def _check_can_read_feedback(learner: AnyLearner, problem: Problem) -> None:

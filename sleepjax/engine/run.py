@@ -80,7 +80,7 @@ class Run(Match):
     Attributes:
         constant_state: the leaves of the learner's state that no step changes.
         first: the carry before round 1.
-        can_stop, can_recommend: whether the learner has `done`, and `recommend`.
+        can_recommend: whether the learner has `recommend`.
     """
 
     layout: StateLayout
@@ -96,7 +96,6 @@ class Run(Match):
         super().__init__(learner, instance, streams, horizon)
         self.record = [one for one in record if isinstance(one, str)]
         self.metrics = [one for one in record if isinstance(one, Metric)]
-        self.can_stop = callable(getattr(learner, "done", None))
         self.can_recommend = callable(getattr(learner, "recommend", None))
         self._is_judged = self.can_recommend and any(one in JUDGING for one in self.record)
         self._check_record()
@@ -133,7 +132,7 @@ class Run(Match):
         """A step first learns from the last round. If that leaves the learner done, its action is not played."""
         assert before.stopping is not None
         was_done = before.stopping.done
-        done = was_done | self._is_done(self.state(played))
+        done = was_done | self.is_done(self.state(played))
         stopped = Carry(
             state=_select(was_done, before.state, played.state),
             past=played.past._replace(action=self.first.past.action),
@@ -192,7 +191,7 @@ class Run(Match):
         state = _select(done, state, self._round(rounds + 1, state, carry.past).state)
         readings = {}
         if self.can_stop:  # Asked for or not, since nothing else shows that a run met the cap.
-            readings["stopping_time"] = jnp.where(done | self._is_done(state), rounds.astype(jnp.float32), jnp.inf)
+            readings["stopping_time"] = jnp.where(done | self.is_done(state), rounds.astype(jnp.float32), jnp.inf)
         if self._is_judged and (means := carry.ledger.true_means) is not None:
             arm = self.recommendation(state)
             gap = jnp.where((arm >= 0) & (arm < len(means)), take(means, arm) - jnp.nanmin(means), jnp.nan)
@@ -205,13 +204,9 @@ class Run(Match):
         more = key_if_taken(learner.recommend, self.keys(0).learner)
         return checked_array(f"{self.label}'s recommendation", learner.recommend(state, **more), "one integer", ())
 
-    def _is_done(self, state: PyTree) -> Array:
-        learner: Any = self.learner
-        return checked_array(f"{self.label}'s done", learner.done(state), "booleans", ())
-
-    def offered(self, carry: Carry) -> list[str]:
+    def offered(self) -> list[str]:
         """The names that this run can record, besides those that all can."""
-        names = [*self._diagnostics(carry), *(metric.name for metric in self.metrics), "state"]
+        names = [*self._diagnostics(self.first), *(metric.name for metric in self.metrics), "state"]
         if self.can_stop:
             names.append("stopping_time")
         if self.can_recommend:

@@ -59,15 +59,14 @@ def steps(learner: AnyLearner, instance: Instance, key: Key, *, horizon: int) ->
 
 def _rounds(match: Match, past: Past, horizon: int) -> Iterator[Step]:
     first = state = jax.tree.map(jnp.asarray, match.first_state)
-    is_done = getattr(match.learner, "done", None)
     for t in range(1, horizon + 1):
         with jax.disable_jit():
             turn = match.play_turn(jnp.int32(t), state, past)
             state, past = jax.tree.map(jnp.asarray, turn.state), turn.past
-            if callable(is_done) and is_done(state):
+            if match.can_stop and match.is_done(state):
                 return
         _check_same_form(f"In round {t}, {match.label}'s state", match.first_state, state)
-        faults = turn.charge.faults | {Cause.NOT_FINITE: turned_non_finite(first, state, ended=False)}
+        faults = turn.charge.faults | {Cause.NOT_FINITE: turned_non_finite(first, state, ended=t == horizon)}
         if (fault := int(fault_at(jnp.int32(t), faults))) != NO_FAULT:
             raise fault_error(fault, match.label)
         yield Step(t, turn.obs, turn.charge.action, turn.charge.loss, state)

@@ -260,7 +260,7 @@ class TracedRun:
             parts = learner.tree.unflatten(arguments[:split]), instance.tree.unflatten(arguments[split:-STREAM_WORDS])
             run = Run(*parts, arguments[-STREAM_WORDS:], horizon, record)
             self.label, self.num_arms, self.comparator = run.label, run.referee.problem.num_arms, run.referee.comparator
-            self.offered, self._layout = run.offered(run.first), run.layout
+            self.offered, self._layout = run.offered(), run.layout
             leaves = jax.tree.leaves(run.state(run.first))
             self._key_types = [jax.random.key_impl(leaf) if is_key(leaf) else None for leaf in leaves]
             return run

@@ -169,6 +169,16 @@ def test_generators_with_a_seed_are_no_fault():
     assert sj.check_learner(changed(noisy(draw)), ENV)
 
 
+def test_a_pure_host_function_is_no_fault():
+    def step(self, state, obs):
+        shape = jax.ShapeDtypeStruct((), jnp.int32)
+        return state, jax.pure_callback(
+            lambda awake: np.int32(awake.argmax()), shape, obs.awake, vmap_method="sequential"
+        )
+
+    assert sj.check_learner(changed(step), ENV, horizon=2)
+
+
 def test_a_clock_is_found_in_code_that_has_no_source_file():
     draw = eval("lambda: int(time.time()) < 0")
     assert "reads the time" in str(sj.check_learner(changed(noisy(draw)), ENV, raises=False))

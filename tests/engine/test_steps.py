@@ -62,6 +62,21 @@ def test_a_nan_is_raised_in_its_round():
         list(sj.steps(Dividing(), sj.Environment(MEANS).draw(), 0, horizon=5))
 
 
+def test_an_infinity_is_raised_only_if_it_lasts_to_the_end():
+    @sj.pytree
+    class Passing:
+        def init(self, problem):
+            return jnp.ones(())
+
+        def step(self, state, obs):
+            return 1 / (2.0 - obs.t), 0
+
+    instance = sj.Environment(MEANS).draw()
+    assert len(list(sj.steps(Passing(), instance, 0, horizon=3))) == 3
+    with pytest.raises(sj.RunError, match=r"non-finite .* round 2"):
+        list(sj.steps(Passing(), instance, 0, horizon=2))
+
+
 def test_steps_end_with_a_learner_that_is_done():
     trace = sj.rollout(Race(2.0), ENV.draw(), 1, horizon=500, record="stopping_time")
     assert len(list(sj.steps(Race(2.0), ENV.draw(), 1, horizon=500))) == trace.stopping_time[-1]
