@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
 
 from sleepjax.engine.sweeps.grid import Learners
 from sleepjax.engine.sweeps.program import Compiler, Program
@@ -104,7 +105,7 @@ def _running_time(groups: list[Group]) -> float:
     for group in groups:
         program = group.program(devices())
         if (kind := (program, int(group.times[-1]))) not in trials:
-            trials[kind] = (_seconds_to_cap if group.run.can_stop else _seconds_for)(program, Tile(group, 0))
+            trials[kind] = _seconds_for(program, Tile(group, 0))
         total += group.tile_count * trials[kind]
     return total
 
@@ -118,32 +119,27 @@ def _compile(groups: list[Group], display: Display) -> None:
             display.show(0, compiler.status())
 
 
-def _seconds_for(program: Program, tile: Tile) -> float:
-    """A tile's running time, from the rate of its first rounds."""
+def _trial(program: Program, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
+    """The rounds and the seconds of each of a tile's first chunks."""
     program.executable.compiled()
-    spent, t, started = 0.0, 0, time.perf_counter()
+    rounds, clock = [0], [time.perf_counter()]
     for (progress,) in chunks_of(program, [tile], [Progress()]):
-        before, spent = spent, time.perf_counter() - started
-        each, t = (spent - before) / (progress.t - t), progress.t
-        if spent >= _TRIAL_SECONDS:
+        if progress.t > rounds[-1]:
+            rounds.append(progress.t)
+            clock.append(time.perf_counter())
+        if clock[-1] - clock[0] >= _TRIAL_SECONDS:
             break
-    return spent + (int(tile.group.times[-1]) - t) * each
+    return np.diff(rounds), np.diff(clock)
 
 
-def _seconds_to_cap(program: Program, pool: Tile) -> float:
-    """A pool's running time if none of its runs stops, from the first rounds of as many as fit in one call."""
-    program.executable.compiled()
-    group = pool.group
-    trial = Tile(group, max(0, group.size - program.lanes.width * len(program.devices)))
-    rates, t = [], 0
-    started = before = time.perf_counter()
-    for (progress,) in chunks_of(program, [trial], [Progress()]):
-        if progress.t > t:
-            now = time.perf_counter()
-            rates.append((now - before) / (progress.t - t))
-            t, before = progress.t, now
-            if now - started >= _TRIAL_SECONDS:
-                break
+def _seconds_for(program: Program, tile: Tile) -> float:
+    """A tile's running time. A pool's is that if none of its runs stops, going by as many as fit in one call."""
+    group, horizon = tile.group, int(tile.group.times[-1])
+    if not group.run.can_stop:
+        rounds, seconds = _trial(program, tile)
+        return float(seconds.sum() + (horizon - rounds.sum()) * seconds[-1] / rounds[-1])
+    one_call = Tile(group, max(0, group.size - program.lanes.width * len(program.devices)))
+    rounds, seconds = _trial(program, one_call)
+    each = (seconds / rounds).tolist()
     # If all runs have stopped, the last chunk played nothing, and the one before it was cut short.
-    each = min(rates[:-2] or rates[:1])
-    return each * int(group.times[-1]) * math.ceil(pool.size / trial.size)
+    return min(each[:-2] or each[:1]) * horizon * math.ceil(tile.size / one_call.size)

@@ -105,7 +105,7 @@ def on_hosts(folder, cache, port, number, late):
     own = folder / str(number)
     own.mkdir()
     watch(own, pause=0)
-    hosts._PATIENCE_MS, hosts._POOLED = 20, 500
+    hosts._PATIENCE_MS, hosts._GATHERED = 20, 500
     for name in ("first", "again"):
         time.sleep(late * number * (name == "first"))
         sj.save(wide_sweep(out=folder / "hosts.nc"), own / f"{name}.nc")

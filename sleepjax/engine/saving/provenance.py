@@ -48,7 +48,8 @@ def describe(setting: object) -> Any:
         return setting
     if dataclasses.is_dataclass(setting) and not isinstance(setting, type):
         fields = {field: getattr(setting, field.name) for field in dataclasses.fields(setting)}
-        kept = {field.name: value for field, value in fields.items() if value is not None or not _is_optional(field)}
+        # An optional field is left out where it is None, so that results made without it keep their settings.
+        kept = {field.name: one for field, one in fields.items() if one is not None or "optional" not in field.metadata}
         return {"type": type(setting).__name__, **describe(kept)}
     if isinstance(setting, Mapping):
         return {str(name): describe(value) for name, value in setting.items()}
@@ -65,11 +66,6 @@ def describe(setting: object) -> Any:
             return describe(array.tolist())
         return {"shape": array.shape, "sha256": hash_of(array)}
     return {"type": getattr(setting, "__qualname__", type(setting).__name__)}
-
-
-def _is_optional(field: dataclasses.Field[object]) -> bool:
-    """Whether a field is saved only where it is not None, so that results made without it keep their settings."""
-    return "optional" in field.metadata
 
 
 def describe_indices(indices: Sequence[int]) -> Any:

@@ -5,6 +5,7 @@ under way. Each is replaced atomically and says which sweep it belongs to. One t
 """
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -172,8 +173,7 @@ class Journal:
         self._finished: dict[str, Progress] = {}  # since the last save
         self._running: dict[str, Progress] = {}
         self._files: dict[str, Path] = {}  # where each tile that was finished before is
-        self._loaded_file: Path | None = None  # the last of those files that was read
-        self._loaded_tiles: dict[str, Progress] = {}
+        self._read_finished = functools.lru_cache(maxsize=1)(_read)
         for file in sorted(folder.glob("*.tiles")):
             header, tiles = _read(file)
             if not header:
@@ -197,15 +197,13 @@ class Journal:
     def saved(self, tile: Tile) -> Progress:
         """How far a tile had got."""
         name = name_of(tile)
-        if name not in self._files:
-            return self._running.get(name, Progress())
-        if self._loaded_file != self._files[name]:
-            self._loaded_file = self._files[name]
-            _, self._loaded_tiles = _read(self._loaded_file)
-        return self._loaded_tiles.get(name, Progress())
+        tiles = self._read_finished(self._files[name])[1] if name in self._files else self._running
+        return tiles.get(name, Progress())
 
     def note(self, tile: Tile, progress: Progress) -> None:
         name = name_of(tile)
+        if progress.carry and tile.group.run.can_stop:  # A pool's next chunk changes its carry in place.
+            progress = progress._replace(carry=progress.carry().copy)
         with self._lock:
             self._running.pop(name, None)
             if progress.carry:

@@ -109,7 +109,7 @@ class Program:
 
     def _widened(self, one: jax.ShapeDtypeStruct, axis: int | None) -> jax.ShapeDtypeStruct:
         """One run's array as the program takes it, with the runs on `axis`."""
-        shape = {None: one.shape, 0: (self.lanes.width, *one.shape), -1: (*one.shape, self.lanes.width)}[axis]
+        shape = _with_runs(one.shape, axis, self.lanes.width)
         shape = (len(self.devices), *shape) if self._several else shape
         return jax.ShapeDtypeStruct(shape, one.dtype, sharding=self._sharding)
 
@@ -153,11 +153,10 @@ class Program:
 
     def filled_carry(self, fills: Fills, runs: int) -> list[np.ndarray]:
         """`first_carry` on the host, for any number of runs."""
-        arrays = []
-        for one, fill in zip(self.code.carry, fills, strict=True):
-            shape = (*one.shape, runs) if self.lanes.axis(one.shape) else (runs, *one.shape)
-            arrays.append(np.full(shape, 0 if fill is None else fill, one.dtype))
-        return arrays
+        return [
+            np.full(_with_runs(one.shape, self.lanes.axis(one.shape), runs), 0 if fill is None else fill, one.dtype)
+            for one, fill in zip(self.code.carry, fills, strict=True)
+        ]
 
     def place(self, tiles: list[list[np.ndarray]]) -> list[Array]:
         """Each tile's arrays on its own device. Spare devices repeat the last tile."""
@@ -219,6 +218,10 @@ class Program:
             start = self._fetch_by_run(first[index], shape).reshape(last.shape) if fill is None else fill.reshape(1, 1)
             spoiled |= turned_non_finite(start, last, ended=True, on_host=True).reshape(spoiled.shape)
         return np.where(spoiled, np.minimum(chunk.faults, fault_code(t, Cause.NOT_FINITE)), chunk.faults)
+
+
+def _with_runs(shape: tuple[int, ...], axis: int | None, runs: int) -> tuple[int, ...]:
+    return {None: shape, 0: (runs, *shape), -1: (*shape, runs)}[axis]
 
 
 def _chunk(code: Computation, unroll: int, inputs: list[Array], carry: FlatCarry, stops: Array, count: Array) -> PyTree:

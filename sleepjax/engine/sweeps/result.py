@@ -27,10 +27,6 @@ class Variable(NamedTuple):
     dtype: np.dtype
     fill: float  # NaN if some runs have no value for some entries
 
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
-
 
 def variables_of(sweep: Sweep) -> dict[str, Variable]:
     """The result's variables. Integers that have gaps, as under a swept horizon, are stored as float64 with NaN."""
@@ -92,7 +88,7 @@ def _kind_of_rounds(instance: Instance) -> str:
 
 
 def result_bytes(variables: dict[str, Variable]) -> int:
-    return sum(variable.nbytes for variable in variables.values())
+    return sum(math.prod(one.shape) * one.dtype.itemsize for one in variables.values())
 
 
 def fits_in_memory(size: int) -> bool:

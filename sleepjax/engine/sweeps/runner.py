@@ -42,30 +42,32 @@ class Store(Protocol):
 
 def chunks_of(program: Program, tiles: list[Tile], progress: list[Progress]) -> Iterator[list[Progress]]:
     """Play a tile on each device, all from the same round to their end, and give their progress after each chunk."""
+    inputs = [tile.inputs() for tile in tiles]  # now, since a worker would wait for the interpreter at each step
     if tiles[0].group.run.can_stop:
-        return chunks_of_pool(program, tiles[0], progress[0])
-    host_inputs = [tile.inputs() for tile in tiles]  # now, since a worker would wait for the interpreter at each step
+        return chunks_of_pool(program, tiles[0], inputs[0], progress[0])
+    return _chunks_of_tiles(program, tiles, inputs, progress)
 
-    def chunks(progress: list[Progress]) -> Iterator[list[Progress]]:
-        times, fills, t = tiles[0].group.times, tiles[0].group.run.computation.fills, progress[0].t
-        inputs = program.place(host_inputs)
-        carry = program.place([one.carry() for one in progress if one.carry]) if t else program.first_carry(fills)
-        program.executable.compiled()  # so that no chunk's time includes it
-        while t < times[-1]:
-            stop = program.next_stop(t, times)
-            chunk = program.play(inputs, carry, t, stop, times)
-            faults = program.last_faults(chunk, stop, fills) if stop == times[-1] else chunk.faults
-            first = int(faults[: len(tiles)].min(1).argmin())
-            tiles[first].raise_first_fault(faults[first], np.arange(faults.shape[1]))
-            t, carry, progress = stop, chunk.carry, list(progress)
-            for number, tile in enumerate(tiles):
-                read = {name: stack[number, : tile.size] for name, stack in chunk.readings.items()}
-                get_carry = partial(_fetch_carry, program, carry, number) if t < times[-1] else None
-                so_far = progress[number].readings
-                progress[number] = Progress(t, get_carry, (*so_far, read) if read else so_far)
-            yield progress
 
-    return chunks(progress)
+def _chunks_of_tiles(
+    program: Program, tiles: list[Tile], host_inputs: list[list[np.ndarray]], progress: list[Progress]
+) -> Iterator[list[Progress]]:
+    times, fills, t = tiles[0].group.times, tiles[0].group.run.computation.fills, progress[0].t
+    inputs = program.place(host_inputs)
+    carry = program.place([one.carry() for one in progress if one.carry]) if t else program.first_carry(fills)
+    program.executable.compiled()  # so that no chunk's time includes it
+    while t < times[-1]:
+        stop = program.next_stop(t, times)
+        chunk = program.play(inputs, carry, t, stop, times)
+        faults = program.last_faults(chunk, stop, fills) if stop == times[-1] else chunk.faults
+        first = int(faults[: len(tiles)].min(1).argmin())
+        tiles[first].raise_first_fault(faults[first], np.arange(faults.shape[1]))
+        t, carry, progress = stop, chunk.carry, list(progress)
+        for number, tile in enumerate(tiles):
+            read = {name: stack[number, : tile.size] for name, stack in chunk.readings.items()}
+            get_carry = partial(_fetch_carry, program, carry, number) if t < times[-1] else None
+            so_far = progress[number].readings
+            progress[number] = Progress(t, get_carry, (*so_far, read) if read else so_far)
+        yield progress
 
 
 def _fetch_carry(program: Program, carry: list[jax.Array], number: int) -> list[np.ndarray]:
@@ -141,7 +143,10 @@ class _Runner:
             self.result.expect(groups, checksum_of(worlds))
             if self.several_hosts:
                 self.plan = hash_of(self.plan, repr([(group.lanes, group.size) for group in groups]))
-            for group in looking_ahead(groups, self.compiler.cores, self._start_compiling):
+            ahead = iter(groups)  # Beyond the group that runs, one is compiling on each core.
+            for index, group in enumerate(groups):
+                for later in itertools.islice(ahead, 1 if index else 1 + self.compiler.cores):
+                    self._start_compiling(later)
                 for tile in (tile for tile in group.tiles() if next(self.is_ours)):
                     saved = self.store.saved(tile) if self.store else Progress()
                     self._take_in(tile, Progress(), saved)
@@ -178,16 +183,6 @@ class _Runner:
             for name in self.sweep.grid.coords:
                 check_axis_name(name)
             self.names_checked = True
-
-
-def looking_ahead(groups: list[Group], count: int, prepare: Callable[[Group], None]) -> Iterator[Group]:
-    """The groups, each once it and the next `count` have been prepared."""
-    for group in groups[:count]:
-        prepare(group)
-    for index, group in enumerate(groups):
-        if index + count < len(groups):
-            prepare(groups[index + count])
-        yield group
 
 
 def in_threads(jobs: Iterable[Iterator[None]], threads: int, tick: Callable[[], None]) -> None:

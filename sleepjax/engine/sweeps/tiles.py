@@ -230,7 +230,8 @@ class Progress(NamedTuple):
     """How far a tile has got.
 
     Attributes:
-        carry: gives the tile's carry, which stays on its device until then. None before round 1 and after the last.
+        carry: gives the tile's carry, which stays on its device until then; a pool's must be asked for before it
+            plays on. None before round 1 and after the last.
         readings: of each chunk, shaped (run, checkpoint, ...).
         stopped: how many of a pool's runs are done.
     """
