@@ -18,7 +18,7 @@ from scipy.special import expit
 
 import sleepjax as sj
 from sleepjax.cli.advising import Adviser
-from sleepjax.experts.baselines import Advice, Baselines
+from sleepjax.experts.baselines import SHUFFLES, Advice, Baselines
 from sleepjax.experts.classes import forecast_from_scores
 from sleepjax.experts.forecast import Loss
 
@@ -60,7 +60,7 @@ def stated_and_true(rows, models, sharpness, mistakes, costs, repeats, run=None,
         drawn, labels = (np.repeat(values, run or 1) for values in (drawn, labels))
         rules = rules_on(labels, [score[drawn] for score in scores], mistakes, run is not None)
         for place, cost in enumerate(costs):
-            advice = Advice.of(rules.cross_validate_repeatedly(cost), cost, matrix[labels, 1], rules.ordered)
+            advice = Advice.of(rules.cross_validate(cost, shuffles=SHUFFLES), matrix[labels, 1], rules.ordered)
             best = rules.best_threshold(cost)
             confidences, errors_above = truths[best.predictor]
             deferred = np.searchsorted(confidences, best.threshold, "right")
@@ -109,10 +109,11 @@ def streams(repeats, kinds, rows, replay, cost=0.2):
             data, features, labels = stream(kind, np.random.default_rng(repeat), rows, regression)
             adviser = Adviser(data, 0.5, None, replay, 0)
             with contextlib.redirect_stdout(io.StringIO()):
-                words = adviser.advise(cost)
+                finding, rule = adviser.advise(cost)
+            words = finding["advice"]
             alarms += "goes by the last" in words
             if promise := re.search(r"expect to lose (\S+)", words):
-                answers = adviser.evaluation.env.rule(cost=cost)(features)
+                answers = rule(features)
                 deferred = np.equal(answers, None)
                 errors = np.minimum(
                     np.abs(np.where(deferred, 0, answers).astype(float) - labels) / adviser.loss.scale, 1

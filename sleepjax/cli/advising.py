@@ -6,18 +6,18 @@ in which a mistake or a false alarm costs 1. The environment's are those divided
 
 import dataclasses
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
 import sleepjax as sj
 from sleepjax.cli.messages import say
 from sleepjax.errors import InputError, check_numbers
-from sleepjax.experts.baselines import CONSTANT, Advice, Baselines, Trial, got_worse, significantly_higher
+from sleepjax.experts.baselines import CONSTANT, SHUFFLES, Advice, Baselines, Trial, significantly_higher
 from sleepjax.experts.forecast import Forecast, Loss
 from sleepjax.experts.leakage import lateness, sorted_by_class
 from sleepjax.experts.models import MAX_FITTED_ROWS
-from sleepjax.experts.panel import Expert, Rule, thresholds_at
+from sleepjax.experts.panel import Rule, thresholds_at
 from sleepjax.experts.targets import CONFIDENCE, Target
 
 ADVISED = "advised rule"
@@ -49,26 +49,23 @@ class Evaluation(NamedTuple):
     baselines: Baselines
     guess_losses: np.ndarray
 
-    @staticmethod
-    def of(train: sj.Dataset, test: sj.Dataset, loss: Loss, ordered: bool, key: int) -> "Evaluation":
-        scale = loss.scale if train.classes is None else None
-        env = sj.Abstention(test, None, sj.experts.fit(train, key=key), loss=loss.matrix, scale=scale)
-        if train.classes is None:
-            guess = np.median(train.targets)
-        else:
-            counts = np.bincount(train.targets, minlength=len(train.classes))
-            guess = counts.argmax() if loss.matrix is None else (counts @ loss.matrix).argmin()
-        guess_losses = loss.of("A guess", Forecast(np.full(len(test), guess)), test.targets, test.classes)
-        return Evaluation(env, Baselines(env.table(), ordered), guess_losses)
+    @property
+    def hidden_cost(self) -> np.ndarray | float:
+        """What deferring loses beyond its cost. A threshold reads only the confidence, so it foresees none of that."""
+        return 0.0 if self.env.hidden_cost is None else np.asarray(self.env.hidden_cost)
 
 
-class LateCheck(NamedTuple):
-    """How rules that were made without the last rows did on earlier ones, and on those."""
+class Finding(TypedDict):
+    """What is saved for one cost: each fixed rule's mean loss, the advice in words, and that rule's errors.
 
-    earlier: Trial
-    later: Trial
-    guess_losses: np.ndarray
-    paid: np.ndarray | float  # for deferring
+    The cost and the losses are shares of the worst mistake, as in the result. `given_cost` is in the user's units.
+    """
+
+    cost: float
+    given_cost: NotRequired[float]
+    losses: dict[str, float]
+    advice: str
+    errors: NotRequired[str]
 
 
 class Adviser:
@@ -76,7 +73,7 @@ class Adviser:
 
     Attributes:
         unit: the cost of the worst mistake.
-        hidden_cost: (rows,) what the `answers` of the person who is deferred to lose, if there are any.
+        person_losses: (rows,) what the `answers` of the person who is deferred to lose; None without any.
     """
 
     def __init__(
@@ -103,88 +100,70 @@ class Adviser:
         self.unit = 1.0 if miss_cost is None else max(1.0, miss_cost)
         matrix = None if miss_cost is None else _mistake_costs(data, miss_cost) / self.unit
         self.loss = Loss.on(self.split.test, matrix, scale)
-        self.hidden_cost = None
-        if answers is not None:
-            losses = self.loss.of("The person", Forecast(answers), data.targets, data.classes)
-            self.hidden_cost = losses.astype(np.float32)
-        self._verdicts: dict[float, tuple[Advice, str]] = {}
+        self.person_losses = None if answers is None else self.loss.of("The person", Forecast(answers), data.targets)
 
     @cached_property
     def evaluation(self) -> Evaluation:
         train, test = self.split
         fitted = min(len(train), MAX_FITTED_ROWS)
         say(f"Fitting a forest, boosted trees and a linear model to {fitted:,} rows, to be judged on {len(test):,}.")
-        return Evaluation.of(train, test, self.loss, self.ordered, self.key)
+        return self._evaluate(train, test)
 
-    def hidden_cost_on(self, part: sj.Dataset) -> np.ndarray | float:
-        """What deferring loses beyond its cost, on each row of a part of the data."""
-        return 0.0 if self.hidden_cost is None else self.hidden_cost[part.rows]
-
-    def losses(self, cost: float) -> dict[str, float]:
-        """The mean loss of each fixed rule and of the advised one, as a share of `unit`."""
-        losses = self.evaluation.baselines.losses(cost / self.unit, self.hidden_cost_on(self.split.test))
-        losses[CONSTANT] = self.evaluation.guess_losses
-        advice, _ = self._verdict(cost)
-        advised = advice.rival_loss if advice.loss is None else sum(advice.loss) / 2
-        return {name: float(values.mean()) for name, values in losses.items()} | {ADVISED: advised}
-
-    def advised(self, cost: float) -> Expert | None:
-        """The model and threshold for a cost, unless no skill is shown."""
-        advice, _ = self._verdict(cost)
-        return (
-            None if advice.loss is None else self.evaluation.baselines.best_threshold(self._paid(cost, self.split.test))
-        )
-
-    def advise(self, cost: float) -> str:
-        """The advice in words."""
-        advice, caveat = self._verdict(cost)
-        expert = self.advised(cost)
-        if expert is None or advice.loss is None:
-            rival_loss = advice.rival_loss * self.unit
-            return f"no skill shown. Nothing clearly beats '{advice.rival}', which loses {rival_loss:.4f}.{caveat}"
+    def advise(self, cost: float) -> tuple[Finding, Rule | None]:
+        """What is found at a cost, and the advised model and threshold unless no skill is shown."""
+        _, baselines, guess_losses = evaluation = self.evaluation
+        advice, caveat = self._judge(cost)
+        by_rule = baselines.losses(cost / self.unit, evaluation.hidden_cost) | {CONSTANT: guess_losses}
+        losses = {name: float(values.mean()) for name, values in by_rule.items()}
+        losses[ADVISED] = advice.rival_loss if advice.loss is None else sum(advice.loss) / 2
+        finding = Finding(cost=cost / self.unit, given_cost=cost, losses=losses, advice="")
+        if advice.loss is None:
+            rival = f"'{advice.rival}', which loses {advice.rival_loss * self.unit:.4f}"
+            finding["advice"] = f"no skill shown. Nothing clearly beats {rival}.{caveat}"
+            return finding, None
+        rule = baselines.best_threshold(cost / self.unit + evaluation.hidden_cost)
         low, high = (bound * self.unit for bound in advice.loss)
         middle, reach = (low + high) / 2, (high - low) / 2
         digits = max(4, 1 - int(np.floor(np.log10(reach))))
-        return (
-            f"{self._rule_in_words(expert)}; expect to lose {middle:.{digits}f} +/- {reach:.{digits}f} a row.{caveat}"
-        )
+        expected = f"{middle:.{digits}f} +/- {reach:.{digits}f}"
+        finding["advice"] = f"{self._rule_in_words(rule)}; expect to lose {expected} a row.{caveat}"
+        finding["errors"] = self.errors_in_words(rule)
+        return finding, rule
 
-    def meet(self, target: Target) -> tuple[Expert, str]:
+    def meet(self, target: Target) -> tuple[Rule, str]:
         """The model and threshold for a target, and the advice in words.
 
         A guarantee that the file's last rows contradict is refused.
         """
-        expert = target.choose(self.evaluation.baselines)
-        caveat = self._check_target(expert, target)
+        rule = target.choose(self.evaluation.baselines)
+        caveat = self._check_target(rule, target)
         if target.max_error is None:
             assert target.max_defer is not None
-            return expert, f"To defer at most {_percent(target.max_defer)}: {self._rule_in_words(expert)}.{caveat}"
+            return rule, f"To defer at most {_percent(target.max_defer)}: {self._rule_in_words(rule)}.{caveat}"
         if self.data.classes is None:
             limit = f"a mean error of at most {self._amount(target.max_error)}, counting none above {self._amount(1)}"
         else:
             limit = f"at most {_percent(target.max_error)} wrong answers"
-        return expert, (
-            f"For {limit}: {self._rule_in_words(expert)}.\n  That limit holds with "
+        return rule, (
+            f"For {limit}: {self._rule_in_words(rule)}.\n  That limit holds with "
             f"{_percent(target.confidence or CONFIDENCE)} confidence, on new rows like these.{caveat}"
         )
 
-    def rule(self, expert: Expert, refit: bool) -> Rule:
-        """The expert as a rule for new rows. With `refit`, its threshold goes on a model that has seen every row."""
-        env = self.evaluation.env
-        if refit and len(self.split.train) < MAX_FITTED_ROWS:
-            say(f"Fitting the models again to {min(len(self.data), MAX_FITTED_ROWS):,} rows, with the same threshold.")
-            experts = dataclasses.replace(sj.experts.fit(self.data, key=self.key), allow_repeats=True)
-            env = dataclasses.replace(env, experts=experts)
-        panel = env.table().panel
-        assert panel is not None
-        return Rule(panel, expert)
+    def refitted(self, rule: Rule) -> Rule:
+        """The rule's threshold, on a model that has seen every row."""
+        if len(self.split.train) >= MAX_FITTED_ROWS:
+            return rule
+        say(f"Fitting the models again to {min(len(self.data), MAX_FITTED_ROWS):,} rows, with the same threshold.")
+        experts = dataclasses.replace(sj.experts.fit(self.data, key=self.key), allow_repeats=True)
+        panel = dataclasses.replace(self.evaluation.env, experts=experts).table().panel
+        return panel.rule(rule.name, rule.predictor, rule.threshold)
 
-    def errors_in_words(self, expert: Expert) -> str:
-        """How an expert erred where it answered the judged rows, and how any person did where it deferred."""
-        words = self._own_errors(expert)
-        deferred = ~self.evaluation.baselines.accepted(expert)
-        if self.hidden_cost is not None and deferred.any():
-            lost = self.unit * self.hidden_cost[self.split.test.rows][deferred].mean()
+    def errors_in_words(self, rule: Rule) -> str:
+        """How a rule erred where it answered the judged rows, and how any person did where it deferred."""
+        words = self._own_errors(rule)
+        deferred = ~self.evaluation.baselines.accepted(rule)
+        if self.person_losses is not None and deferred.any():
+            lost = self.unit * self.person_losses[self.split.test.rows][deferred].mean(dtype=np.float32)
             words += f"\n  The person's mistakes lost {lost:.4f} a row on the {deferred.sum():,} that it deferred."
         return words
 
@@ -202,14 +181,14 @@ class Adviser:
             "as a share of the worst mistake's."
         )
 
-    def _own_errors(self, expert: Expert) -> str:
+    def _own_errors(self, rule: Rule) -> str:
         """For each class, or in the labels' units."""
         baselines, test = self.evaluation.baselines, self.split.test
-        answered = baselines.accepted(expert)
+        answered = baselines.accepted(rule)
         if test.classes is None:
-            errors = np.abs(baselines.predictions[expert.predictor] - test.targets)[answered]
+            errors = np.abs(baselines.predictions[rule.predictor] - test.targets)[answered]
             return f"  Its {len(errors):,} answers on the judged rows were off by {errors.mean():.4g} on average."
-        wrong = answered & baselines.mistakes(expert.predictor)
+        wrong = answered & baselines.mistakes(rule.predictor)
         heading = (
             f"  Wrong among its answers on the judged rows: {_out_of(wrong.sum(), answered.sum())}. By true class:"
         )
@@ -222,43 +201,53 @@ class Adviser:
         ]
         return "\n".join([heading, *lines])
 
-    def _paid(self, cost: float, part: sj.Dataset) -> np.ndarray | float:
-        """All that deferring loses on each row. A threshold reads only the confidence, so it foresees none of that."""
-        return cost / self.unit + self.hidden_cost_on(part)
-
-    def _verdict(self, cost: float) -> tuple[Advice, str]:
-        """The advice and any caveat. It goes by the last rows alone if those were clearly worse."""
-        if cost not in self._verdicts:
-            self._verdicts[cost] = self._judge(cost)
-        return self._verdicts[cost]
+    def _evaluate(self, train: sj.Dataset, test: sj.Dataset) -> Evaluation:
+        loss = self.loss
+        if train.classes is None:
+            scale, guess = loss.scale, np.median(train.targets)
+        else:
+            counts = np.bincount(train.targets, minlength=len(train.classes))
+            scale, guess = None, counts.argmax() if loss.matrix is None else (counts @ loss.matrix).argmin()
+        hidden_cost = None if self.person_losses is None else self.person_losses[test.rows]
+        experts = sj.experts.fit(train, key=self.key)
+        env = sj.Abstention(test, None, experts, loss=loss.matrix, scale=scale, hidden_cost=hidden_cost)
+        guess_losses = loss.of("A guess", Forecast(np.full(len(test), guess)), test.targets)
+        return Evaluation(env, Baselines(env.table(), self.ordered), guess_losses)
 
     def _judge(self, cost: float) -> tuple[Advice, str]:
-        paid = self._paid(cost, self.split.test)
-        trial = self.evaluation.baselines.cross_validate_repeatedly(paid)
-        advice = Advice.of(trial, paid, self.evaluation.guess_losses, self.ordered)
+        """The advice and any caveat. It goes by the last rows alone if those were clearly worse."""
+        paid = cost / self.unit + self.evaluation.hidden_cost
+        trial = self.evaluation.baselines.cross_validate(paid, shuffles=SHUFFLES)
+        advice = Advice.of(trial, self.evaluation.guess_losses, self.ordered)
         if advice.loss is None:
             return advice, ""
-        check = self._check_ordered(trial, paid) if self.ordered else self._check_shuffled(cost)
-        if check is None:
+        if self._late_check is None:
             return advice, _UNCHECKED
-        # Skill has been shown once already, so two standard errors are enough here.
-        late_advice = Advice.of(check.later, check.paid, check.guess_losses, ordered=True, standard_errors=2)
-        if got_worse(check.earlier, check.later) and late_advice.is_more_cautious_than(advice):
-            return late_advice, f"\n  {self._explain(check)}"
+        check, early_count = self._late_check
+        if self.ordered:  # The trial went forward only, so its own end serves.
+            earlier, later = trial.part(trial.rows < early_count), trial.part(trial.rows >= early_count)
+        else:
+            rows, paid = np.arange(len(check.env.data)), cost / self.unit + check.hidden_cost
+            rule = check.baselines.best_threshold(paid, rows < early_count)
+            earlier = check.baselines.cross_validate(paid, among=early_count)
+            later = check.baselines.trial(paid, rule, rows[early_count:])
+        if significantly_higher(later.losses, earlier.losses) or significantly_higher(later.errors, earlier.errors):
+            # Skill has been shown once already, so two standard errors are enough here.
+            late_advice = Advice.of(later, check.guess_losses, ordered=True, standard_errors=2)
+            if late_advice.loss is None or late_advice.loss[1] > advice.loss[1]:
+                return late_advice, f"\n  {self._explain(earlier, later)}"
         return advice, ""
 
-    def _check_target(self, expert: Expert, target: Target) -> str:
+    def _check_target(self, rule: Rule, target: Target) -> str:
         """A caveat, if a threshold that defers as often did clearly worse on the last rows."""
-        count = round(_LATE_SHARE * len(self.split.test))
-        checked = (self.evaluation, len(self.split.test) - count) if self.ordered else self._refitted
-        if checked is None or (self.ordered and count < _FEWEST_ROWS):
+        if self._late_check is None:
             return _UNCHECKED
-        (_, baselines, _), early_count = checked
-        share = 1 - self.evaluation.baselines.accepted(expert).mean()
-        (threshold,) = thresholds_at(baselines.confidences[expert.predictor][:early_count], [share])
-        answered = baselines.accepted(expert._replace(threshold=threshold))
+        (_, baselines, _), early_count = self._late_check
+        share = 1 - self.evaluation.baselines.accepted(rule).mean()
+        (threshold,) = thresholds_at(baselines.confidences[rule.predictor][:early_count], [share])
+        answered = baselines.accepted(dataclasses.replace(rule, threshold=threshold))
         is_late = np.arange(len(answered)) >= early_count
-        earlier, later = (baselines.mistakes(expert.predictor)[answered & rows] for rows in (~is_late, is_late))
+        earlier, later = (baselines.mistakes(rule.predictor)[answered & rows] for rows in (~is_late, is_late))
         found = f"A rule like it, tried on the last {is_late.sum():,} rows,"
         if len(later) and significantly_higher(later, earlier) and later.mean() > (target.max_error or 0):
             found += f" erred by {self._amount(later.mean())}, against {self._amount(earlier.mean())} on earlier rows."
@@ -269,25 +258,12 @@ class Adviser:
             return f"\n  {found} deferred {1 - answered[is_late].mean():.1%} of them.\n  {self._cause}"
         return ""
 
-    def _check_ordered(self, trial: Trial, paid: np.ndarray | float) -> LateCheck | None:
-        """A trial of ordered rows went forward only, so its own end serves."""
-        count = round(_LATE_SHARE * len(self.split.test))
-        if count < _FEWEST_ROWS:
-            return None
-        return LateCheck(trial.part(slice(-count)), trial.part(slice(-count, None)), self.evaluation.guess_losses, paid)
-
-    def _check_shuffled(self, cost: float) -> LateCheck | None:
-        """The models have seen some of the last rows, so others are fitted without them."""
-        if self._refitted is None:
-            return None
-        (env, baselines, guess_losses), early_count = self._refitted
-        rows, paid = np.arange(len(guess_losses)), self._paid(cost, env.data)
-        later = baselines.trial(paid, baselines.best_threshold(paid, rows < early_count), rows[early_count:])
-        return LateCheck(baselines.cross_validate(paid, among=early_count), later, guess_losses, paid)
-
     @cached_property
-    def _refitted(self) -> tuple[Evaluation, int] | None:
-        """Models fitted without the last rows, and how many early rows precede those in their evaluation."""
+    def _late_check(self) -> tuple[Evaluation, int] | None:
+        """Models that have not seen the last rows, and how many early rows precede those in their evaluation."""
+        if self.ordered:
+            count = round(_LATE_SHARE * len(self.split.test))
+            return None if count < _FEWEST_ROWS else (self.evaluation, len(self.split.test) - count)
         how_late = lateness(self.data, self.key)
         is_late = how_late > 1 - _LATE_SHARE
         fitted, early = (part.rows[~is_late[part.rows]] for part in self.split if part.rows is not None)
@@ -297,18 +273,17 @@ class Adviser:
         say(f"Fitting them again without the last {len(late):,} rows, to check the advice on those.")
         train = self.data._part("train", fitted, "early")
         test = self.data._part("test", np.append(early, late), "checked")
-        return Evaluation.of(train, test, self.loss, False, self.key), len(early)
+        return self._evaluate(train, test), len(early)
 
-    def _rule_in_words(self, expert: Expert) -> str:
-        deferred = 1 - self.evaluation.baselines.accepted(expert).mean()
-        return f"predict with {expert.name}. That defers {deferred:.1%} of rows"
+    def _rule_in_words(self, rule: Rule) -> str:
+        deferred = 1 - self.evaluation.baselines.accepted(rule).mean()
+        return f"predict with {rule.name}. That defers {deferred:.1%} of rows"
 
     def _amount(self, error: float) -> str:
         """A share of wrong answers, or a regression's loss in the labels' units."""
         return f"{error * self.loss.scale:.4g}" if self.data.classes is None else f"{error:.1%}"
 
-    def _explain(self, check: LateCheck) -> str:
-        earlier, later, *_ = check
+    def _explain(self, earlier: Trial, later: Trial) -> str:
         lost, lost_before, erred, erred_before = (
             self.unit * losses.mean() for losses in (later.losses, earlier.losses, later.errors, earlier.errors)
         )

@@ -11,14 +11,15 @@ import numpy as np
 
 import sleepjax as sj
 from sleepjax.cli.advising import Adviser
-from sleepjax.cli.deferring import find, print_advice
+from sleepjax.cli.deferring import print_advice
 from sleepjax.cli.destinations import result_names, save_bytes
 from sleepjax.cli.flags import Loading, Output
 from sleepjax.cli.messages import say
 from sleepjax.errors import InputError, check_numbers
-from sleepjax.experts.panel import Inputs, Rule
+from sleepjax.experts.panel import Rule
 from sleepjax.experts.targets import Target
 from sleepjax.io.dataset import Label
+from sleepjax.io.encoding import Encoded
 from sleepjax.io.files import plural, uncompressed_name
 from sleepjax.io.loading import load_new_rows, written_labels
 from sleepjax.io.sheet import Column, is_number
@@ -36,7 +37,7 @@ class NewFile(NamedTuple):
         destinations: the names to try for the CSV file.
     """
 
-    inputs: Inputs
+    rows: Encoded
     carried: list[Column]
     spellings: dict[Label, str]
     destinations: Iterable[Path]
@@ -54,14 +55,13 @@ class NewFile(NamedTuple):
             if first.exists() and given.exists() and first.samefile(given):
                 raise InputError(f"{first} is an input, and is never replaced. Choose another name with --out.")
         destinations = [first] if output.out else result_names(first, ())
-        inputs = Inputs(encoded.features, encoded.missing)
         # With --like, the data's schema is that of another file.
         spellings = written_labels(source, folder, data) if loading.like is None else {}
-        return NewFile(inputs, carried, spellings, destinations, output.overwrite)
+        return NewFile(encoded, carried, spellings, destinations, output.overwrite)
 
     def write(self, rule: Rule) -> None:
         """Write a line for each row, in the file's order."""
-        decisions = rule.decisions(self.inputs)
+        decisions = rule.decisions(self.rows)
         own = {
             "answer": [self.spellings.get(answer) or _as_text(str(answer)) for answer in decisions["answer"].tolist()],
             "confidence": decisions["confidence"].tolist(),
@@ -85,17 +85,18 @@ def decide(adviser: Adviser, goal: Target | float, new: NewFile | None) -> None:
     A guarantee is about the very model that was judged. Without one, the model is fitted again on every row.
     """
     if isinstance(goal, Target):
-        expert, advice = adviser.meet(goal)
-        say(f"\n{advice}\n{adviser.errors_in_words(expert)}")
+        rule, advice = adviser.meet(goal)
+        say(f"\n{advice}\n{adviser.errors_in_words(rule)}")
     else:
         check_numbers("cost", goal, 0)
-        print_advice([find(adviser, goal)])
-        if (advised := adviser.advised(goal)) is None:
+        finding, advised = adviser.advise(goal)
+        print_advice([finding])
+        if advised is None:
             raise InputError("No rule is advised at this cost, so no decisions were written.")
-        expert = advised
+        rule = advised
     say(adviser.confidence_in_words())
     if new is not None:
-        new.write(adviser.rule(expert, refit=not isinstance(goal, Target) or goal.max_error is None))
+        new.write(rule if isinstance(goal, Target) and goal.max_error is not None else adviser.refitted(rule))
 
 
 def _cells(column: Column) -> list[str]:

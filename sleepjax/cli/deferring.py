@@ -6,7 +6,7 @@ them too.
 
 import dataclasses
 import json
-from typing import Any, NotRequired, TypedDict
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -14,7 +14,7 @@ from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
 import sleepjax as sj
-from sleepjax.cli.advising import ADVISED, Adviser
+from sleepjax.cli.advising import ADVISED, Adviser, Finding
 from sleepjax.cli.messages import say
 from sleepjax.errors import InputError, check_numbers
 from sleepjax.experts.baselines import ALWAYS_ABSTAIN, CONSTANT, CROSS_VALIDATED
@@ -23,26 +23,13 @@ _NOT_DRAWN = (CROSS_VALIDATED, CONSTANT)
 _HEADROOM = 1.6  # the top of a figure, over the highest final loss
 
 
-class Finding(TypedDict):
-    """What is saved for one cost: each fixed rule's mean loss, the advice in words, and that rule's errors.
-
-    The cost and the losses are shares of the worst mistake, as in the result. `given_cost` is in the user's units.
-    """
-
-    cost: float
-    given_cost: NotRequired[float]
-    losses: dict[str, float]
-    advice: str
-    errors: NotRequired[str]
-
-
 def advise_and_plan(adviser: Adviser, costs: list[float], horizon: int | None) -> dict[str, Any]:
     """Print the advice at each cost, and return the environment, horizon and attributes for `simulate`."""
     check_numbers("cost", costs, 0)
     rows = len(adviser.split.test)
     if horizon is not None and horizon > rows:
         raise InputError(f"--horizon is {horizon:,}, but each run meets the {rows:,} held-out rows only once.")
-    findings = [find(adviser, cost) for cost in costs]
+    findings = [adviser.advise(cost)[0] for cost in costs]
     print_advice(findings)
     say(f"{adviser.confidence_in_words()}\n\nThat is all the advice. What follows tries learning to defer online.")
     unit = adviser.unit
@@ -52,24 +39,14 @@ def advise_and_plan(adviser: Adviser, costs: list[float], horizon: int | None) -
         loss += f".\nHere and in the figure, costs and losses are divided by {unit:g}, so that a miss loses 1"
     order = "given" if adviser.ordered else "shuffled"
     env = dataclasses.replace(adviser.evaluation.env, cost=axis, scale=adviser.scale, order=order)
-    if adviser.hidden_cost is not None:
-        hidden_cost = adviser.hidden_cost_on(env.data)
-        env = dataclasses.replace(env, hidden_cost=hidden_cost)
-        loss += f".\nDeferring loses the cost and the person's mistakes, which are {np.mean(hidden_cost):.4f} a row"
+    if env.hidden_cost is not None:
+        mean = np.mean(adviser.evaluation.hidden_cost)
+        loss += f".\nDeferring loses the cost and the person's mistakes, which are {mean:.4f} a row"
     return {
         "env": env,
         "horizon": rows if horizon is None else horizon,
         "attrs": {"baselines": json.dumps([loss, *findings])},
     }
-
-
-def find(adviser: Adviser, cost: float) -> Finding:
-    finding = Finding(
-        cost=cost / adviser.unit, given_cost=cost, losses=adviser.losses(cost), advice=adviser.advise(cost)
-    )
-    if expert := adviser.advised(cost):
-        finding["errors"] = adviser.errors_in_words(expert)
-    return finding
 
 
 def print_advice(findings: list[Finding]) -> None:

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from sleepjax.compiler.tracing import is_key
 from sleepjax.errors import InputError, check_choice, check_count, check_numbers
 from sleepjax.experts.forecast import Forecast, Loss
-from sleepjax.experts.panel import Expert, Panel, threshold_expert, thresholds_at, who_predicts
+from sleepjax.experts.panel import Panel, threshold_name, thresholds_at, who_predicts
 from sleepjax.experts.table import ExpertTable, group_patterns
 from sleepjax.hashing import hash_of
 from sleepjax.io.dataset import Dataset
@@ -30,14 +30,18 @@ _MAX_DEPTH = 40  # of the parts of a model that its fingerprint covers
 
 
 class Experts(Settings):
-    """Base of expert families: frozen, hashable dataclasses. Equal families share their tables."""
+    """Base of expert families: frozen, hashable dataclasses. Equal families share their tables.
+
+    A family in which each predictor has abstention functions of its own defines `panel`, and perhaps `experts_for`. Its
+    experts are numbered predictor by predictor. Any other family defines `tabulate`.
+    """
 
     random = False  # whether the experts differ between draws; their regions must not
+    rows_per_region: int | str | None = None  # a field of the families that define `panel`; see `group_patterns`
 
-    @property
-    def judges_new_rows(self) -> bool:
-        """Whether the table's `panel` can be asked about other rows than the data's own."""
-        return False
+    def check(self) -> None:
+        if self.rows_per_region is not None:
+            self._set("rows_per_region", checked_region_size(self.rows_per_region))
 
     @property
     def runs_user_code(self) -> bool:
@@ -47,63 +51,42 @@ class Experts(Settings):
     def check_data(self, data: Dataset, loss: Loss) -> None:
         """Raise `InputError` if these experts cannot be used on `data`."""
 
-    def tabulate(self, data: Dataset, loss: Loss, rng: np.random.Generator) -> ExpertTable:
-        """What one draw of the experts does on every row."""
-        raise NotImplementedError
-
-    def _set(self, field: str, value: object) -> None:
-        """Replace a field of the frozen dataclass with its checked form."""
-        object.__setattr__(self, field, value)
-
-
-@dataclasses.dataclass(frozen=True)
-class Unfactored(Experts):
-    """Base of families in which each predictor has abstention functions of its own.
-
-    A subclass defines `panel` and `experts_for`. Experts are numbered predictor by predictor.
-
-    Args:
-        rows_per_region: the fewest rows in a region, or "exact" to make each awake set a region. By default up to 12
-            awake sets are kept exact, and more are grouped into at most 8 regions of at least 100 rows.
-    """
-
-    rows_per_region: int | str | None = dataclasses.field(default=None, kw_only=True)
-
-    def check(self) -> None:
-        if isinstance(self.rows_per_region, str):
-            check_choice("rows_per_region", self.rows_per_region, ["exact"])
-        elif self.rows_per_region is not None:
-            self._set("rows_per_region", check_count("rows_per_region", self.rows_per_region))
-
     def panel(self, data: Dataset, loss: Loss) -> Panel:
         """The predictors, bound to `data`."""
         raise NotImplementedError
 
-    def experts_for(self, name: str, predictor: int, forecast: Forecast) -> list[Expert]:
-        """The experts of one predictor, given its forecast on the data's own rows."""
-        raise NotImplementedError
+    def experts_for(self, name: str, forecast: Forecast) -> list[tuple[str, float | None]]:
+        """The name and threshold of each expert of one predictor, given its forecast on the data's own rows.
+
+        Experts without thresholds go by the columns of `forecast.accepts`, in order.
+        """
+        return [(name, None)]
 
     def tabulate(self, data: Dataset, loss: Loss, rng: np.random.Generator) -> ExpertTable:
+        """What one draw of the experts does on every row."""
         panel = self.panel(data, loss)
         errors, packed_accepts, levels = [], [], []
-        for predictor, (name, forecast) in enumerate(zip(panel.names, panel.forecasts(), strict=True)):
-            experts = self.experts_for(name, predictor, forecast)
-            panel.add(experts, forecast)
-            errors.append(loss.of(name, forecast, data.targets, data.classes))
-            packed_accepts.append(np.packbits(who_predicts(experts, forecast), axis=1))
+        for predictor, (name, forecast) in enumerate(zip(panel.names, panel.forecasts(None), strict=True)):
+            panel.add(self.experts_for(name, forecast), forecast)
+            errors.append(loss.of(name, forecast, data.targets))
+            packed_accepts.append(np.packbits(who_predicts(panel.experts[predictor], forecast), axis=1))
             if forecast.confidence is not None:
                 levels.append(panel.levels(predictor, forecast))
         counts = [len(experts) for experts in panel.experts]
         accepts, pattern, rows = _distinct_patterns(packed_accepts, counts)
         return ExpertTable.of(
+            panel,
             np.stack(errors, axis=1),
             pattern,
             accepts,
             predictor=np.repeat(np.arange(len(counts)), counts),
             region=group_patterns(accepts, rows, self.rows_per_region),
             levels=np.stack(levels, axis=1) if levels else None,
-            panel=panel,
         )
+
+    def _set(self, field: str, value: object) -> None:
+        """Replace a field of the frozen dataclass with its checked form."""
+        object.__setattr__(self, field, value)
 
 
 def _distinct_patterns(packed: list[np.ndarray], counts: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -120,13 +103,14 @@ def _distinct_patterns(packed: list[np.ndarray], counts: list[int]) -> tuple[np.
 
 
 @dataclasses.dataclass(frozen=True)
-class Thresholded(Unfactored):
+class Thresholded(Experts):
     """Base of families that pair each predictor with thresholds gamma: an expert predicts where confidence > gamma.
 
     A subclass declares the field `thresholds` itself, so that it is the second positional argument.
     """
 
     _: dataclasses.KW_ONLY
+    rows_per_region: int | str | None = None
     quantiles: Sequence[float] | None = None
     kind: str | None = None
     classes: Sequence[Hashable] | None = None
@@ -149,18 +133,25 @@ class Thresholded(Unfactored):
     def _experts_per_model(self) -> int:
         return len(self._thresholds or self.quantiles or QUANTILES)
 
-    def experts_for(self, name: str, predictor: int, forecast: Forecast) -> list[Expert]:
+    def experts_for(self, name: str, forecast: Forecast) -> list[tuple[str, float | None]]:
         if self._thresholds:
-            return [Expert(f"{name}, confidence > {gamma}", predictor, gamma) for gamma in self._thresholds]
+            return [(f"{name}, confidence > {gamma}", gamma) for gamma in self._thresholds]
         assert forecast.confidence is not None
         gammas = thresholds_at(forecast.confidence, self.quantiles or QUANTILES)
-        return [threshold_expert(name, predictor, gamma) for gamma in gammas]
+        return [(threshold_name(name, gamma), gamma) for gamma in gammas]
 
 
 def check_size(data: Dataset, experts: int) -> None:
     check_count("The number of experts", experts, high=MAX_EXPERTS)
     if len(data) * experts > MAX_ENTRIES:
         raise InputError(f"{len(data):,} rows x {experts:,} experts is above the limit of {MAX_ENTRIES:,}.")
+
+
+def checked_region_size(rows_per_region: int | str | None) -> int | str | None:
+    if isinstance(rows_per_region, str):
+        check_choice("rows_per_region", rows_per_region, ["exact"])
+        return rows_per_region
+    return None if rows_per_region is None else check_count("rows_per_region", rows_per_region)
 
 
 def checked_classes(classes: ArrayLike | Sequence[Hashable] | None) -> tuple[Hashable, ...] | None:

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sleepjax.experts.forecast import Forecast, Loss
-from sleepjax.experts.panel import Expert, threshold_excluding, threshold_expert
+from sleepjax.experts.panel import Rule, threshold_excluding, threshold_name
 from sleepjax.experts.table import ExpertTable
-from sleepjax.io.dataset import Dataset
 
 ALWAYS_ABSTAIN = "always abstain"
 ALWAYS_PREDICT = "always predict"
@@ -18,8 +17,8 @@ HINDSIGHT = "best threshold in hindsight"
 CROSS_VALIDATED = "threshold, cross-validated"
 CONSTANT = "one guess for all rows"
 
+SHUFFLES = 4  # of cross-validation for advice, since the luck of one set of folds would add to an interval's error
 _FOLDS = 5
-_REPEATS = 4  # of cross-validation, for advice
 _NORMAL_QUANTILES = 32  # over which a regressor's expected loss is averaged
 _TAIL = 0.02  # of an interval, on each side: under 0.025, since cross-validated losses vary more than independent ones
 _FURTHEST_TAIL = 0.0025  # past which allowing for selection moves no bound
@@ -32,21 +31,20 @@ class Trial(NamedTuple):
 
     Attributes:
         rows: their numbers in the data set.
-        losses: what was lost, which is the cost where it abstained.
-        errors: what its model would lose by predicting.
+        costs, errors: what abstaining would lose, and what its model would lose by predicting.
         accepted: whether it predicted.
     """
 
     rows: np.ndarray
-    losses: np.ndarray
+    costs: np.ndarray
     errors: np.ndarray
     accepted: np.ndarray
 
-    @staticmethod
-    def concatenate(trials: Sequence["Trial"]) -> "Trial":
-        return Trial(*map(np.concatenate, zip(*trials, strict=True)))
+    @property
+    def losses(self) -> np.ndarray:
+        return np.where(self.accepted, self.errors, self.costs)
 
-    def part(self, entries: slice) -> "Trial":
+    def part(self, entries: np.ndarray) -> "Trial":
         return Trial(*(field[entries] for field in self))
 
 
@@ -62,23 +60,22 @@ class Baselines:
     """
 
     def __init__(self, table: ExpertTable, ordered: bool = False) -> None:
-        panel = table.panel
+        self.panel = panel = table.panel
         self.ordered = ordered
         self.errors = table.errors
         self.confidences: list[np.ndarray] = []
         self.predictions: list[np.ndarray] = []
-        self._panel = panel
         self._expected_losses: dict[int, np.ndarray] = {}  # by predictor, for those that have any
-        if panel is not None and table.levels is not None:
-            for predictor, (name, forecast) in enumerate(zip(panel.names, panel.forecasts(), strict=True)):
+        if table.levels is not None:
+            for predictor, (name, forecast) in enumerate(zip(panel.names, panel.forecasts(None), strict=True)):
                 assert forecast.confidence is not None
                 self.confidences.append(forecast.confidence)
                 self.predictions.append(forecast.predicted)
-                if (expected := _expected_loss(name, forecast, panel.data, panel.loss)) is not None:
+                if (expected := _expected_loss(name, forecast, panel.loss)) is not None:
                     self._expected_losses[predictor] = expected
         self.ranks = [np.unique(confidence, return_inverse=True) for confidence in self.confidences]
         self._can_always_predict = np.arange(table.errors.shape[1])
-        if panel is not None and not panel.always_predicts:  # Each predictor is then one expert.
+        if not panel.always_predicts:  # Each predictor is then one expert.
             self._can_always_predict = np.flatnonzero(table.abstention_rate == 0)
 
     def losses(self, cost: ArrayLike, hidden_cost: np.ndarray | float = 0.0) -> dict[str, np.ndarray]:
@@ -102,7 +99,7 @@ class Baselines:
             candidates[CROSS_VALIDATED] = [self.cross_validate(costs).losses]
         return {name: min(losses, key=np.mean) for name, losses in candidates.items() if losses}
 
-    def best_threshold(self, cost: ArrayLike, counted: np.ndarray | bool = True) -> Expert:
+    def best_threshold(self, cost: ArrayLike, counted: np.ndarray | bool = True) -> Rule:
         """The model and threshold that lose least on the rows of the mask `counted`."""
         found = []
         for predictor, (values, ranks) in enumerate(self.ranks):
@@ -110,58 +107,51 @@ class Baselines:
             excess = (self.errors[:, predictor] - np.asarray(cost, np.float64)) * counted
             excess_from = sums_from_rank(ranks, excess, len(values) + 1)
             found.append((excess_from.min(), predictor, int(excess_from.argmin())))
-        return self.expert(*min(found)[1:])
+        return self.rule(*min(found)[1:])
 
-    def expert(self, predictor: int, excluded: int) -> Expert:
+    def rule(self, predictor: int, excluded: int) -> Rule:
         """The predictor with the threshold that abstains at the lowest `excluded` of its distinct confidences."""
-        assert self._panel is not None
-        name = self._panel.names[predictor]
+        name = self.panel.names[predictor]
         threshold = threshold_excluding(self.ranks[predictor][0], excluded)
-        if self._panel.confidence_is_inverse_spread and 0 < threshold < np.inf:
-            return Expert(f"{name}, standard deviation < {1 / threshold:.5g}", predictor, threshold)
-        return threshold_expert(name, predictor, threshold)
+        if self.panel.confidence_is_inverse_spread and 0 < threshold < np.inf:
+            return self.panel.rule(f"{name}, standard deviation < {1 / threshold:.5g}", predictor, threshold)
+        return self.panel.rule(threshold_name(name, threshold), predictor, threshold)
 
     def mistakes(self, predictor: int) -> np.ndarray:
         """(rows,): whether a predictor's class is wrong, whatever that loses; or for regression its loss."""
-        assert self._panel is not None
-        data = self._panel.data
+        data = self.panel.data
         return self.errors[:, predictor] if data.classes is None else self.predictions[predictor] != data.targets
 
-    def accepted(self, expert: Expert) -> np.ndarray:
-        """(rows,): where an expert with a threshold predicts."""
-        assert expert.threshold is not None
-        return self.confidences[expert.predictor] > expert.threshold
+    def accepted(self, rule: Rule) -> np.ndarray:
+        """(rows,): where a rule with a threshold predicts."""
+        assert rule.threshold is not None
+        return self.confidences[rule.predictor] > rule.threshold
 
-    def trial(self, cost: ArrayLike, expert: Expert, rows: np.ndarray) -> Trial:
-        errors = self.errors[rows, expert.predictor].astype(float)
-        accepted = self.accepted(expert)[rows]
-        costs = np.broadcast_to(cost, len(self.errors))[rows]
-        return Trial(rows, np.where(accepted, errors, costs), errors, accepted)
+    def trial(self, cost: ArrayLike, rule: Rule, rows: np.ndarray) -> Trial:
+        costs = np.broadcast_to(cost, len(self.errors))
+        return Trial(rows, costs[rows], self.errors[rows, rule.predictor].astype(float), self.accepted(rule)[rows])
 
-    def cross_validate(self, cost: ArrayLike, among: int | None = None, key: int = 0) -> Trial:
+    def cross_validate(self, cost: ArrayLike, among: int | None = None, shuffles: int = 1) -> Trial:
         """Each of five folds under the threshold that is best on the others, or for ordered rows on those before it.
 
         Nothing comes before the first fold of ordered rows, so it is left out.
 
         Args:
             among: use only this many of the first rows.
-            key: the seed of the folds, unless the rows are ordered.
+            shuffles: how many times all that is done with other folds, unless the rows are ordered.
         """
         count = len(self.errors) if among is None else among
         folds = np.full(len(self.errors), np.nan)  # Unused rows stay NaN, which is neither before nor after any fold.
-        if self.ordered:
-            folds[:count] = np.arange(count) * _FOLDS // count
-        else:
-            folds[:count] = np.random.default_rng(key).permutation(count) % _FOLDS
         trials = []
-        for fold in range(1 if self.ordered else 0, _FOLDS):
-            choosing = folds < fold if self.ordered else (folds < fold) | (folds > fold)
-            trials.append(self.trial(cost, self.best_threshold(cost, choosing), np.flatnonzero(folds == fold)))
-        return Trial.concatenate(trials)
-
-    def cross_validate_repeatedly(self, cost: ArrayLike) -> Trial:
-        """Cross-validation on several shuffles, since the luck of one set of folds would add to an interval's error."""
-        return Trial.concatenate([self.cross_validate(cost, key=key) for key in range(1 if self.ordered else _REPEATS)])
+        for key in range(1 if self.ordered else shuffles):
+            if self.ordered:
+                folds[:count] = np.arange(count) * _FOLDS // count
+            else:
+                folds[:count] = np.random.default_rng(key).permutation(count) % _FOLDS
+            for fold in range(1 if self.ordered else 0, _FOLDS):
+                choosing = folds < fold if self.ordered else (folds < fold) | (folds > fold)
+                trials.append(self.trial(cost, self.best_threshold(cost, choosing), np.flatnonzero(folds == fold)))
+        return Trial(*map(np.concatenate, zip(*trials, strict=True)))
 
 
 def sums_from_rank(ranks: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
@@ -169,29 +159,24 @@ def sums_from_rank(ranks: np.ndarray, values: np.ndarray, size: int) -> np.ndarr
     return np.cumsum(np.bincount(ranks, values, size)[::-1])[::-1]
 
 
-def _expected_loss(name: str, forecast: Forecast, data: Dataset, loss: Loss) -> np.ndarray | None:
+def _expected_loss(name: str, forecast: Forecast, loss: Loss) -> np.ndarray | None:
     """The loss that a model itself expects: by its probabilities, the softmax of its margins, or a normal spread."""
     from scipy.special import ndtri
 
-    rows = len(data)
+    rows = len(forecast.predicted)
     expected = np.zeros(rows)
     if forecast.spread is not None:
         for deviation in ndtri((np.arange(_NORMAL_QUANTILES) + 0.5) / _NORMAL_QUANTILES):
-            expected += loss.of(name, forecast, forecast.predicted + deviation * forecast.spread, None)
+            expected += loss.of(name, forecast, forecast.predicted + deviation * forecast.spread)
         return expected / _NORMAL_QUANTILES
-    if forecast.scores is None or data.classes is None:
+    if forecast.scores is None or loss.classes is None:
         return None
     chances = forecast.softmax()
     if loss.binary:
         return 1 - chances[np.arange(rows), forecast.predicted]
-    for target in range(len(data.classes)):
-        expected += chances[:, target] * loss.of(name, forecast, np.full(rows, target), data.classes)
+    for target in range(len(loss.classes)):
+        expected += chances[:, target] * loss.of(name, forecast, np.full(rows, target))
     return expected
-
-
-class Interval(NamedTuple):
-    low: float
-    high: float
 
 
 class Advice(NamedTuple):
@@ -202,14 +187,12 @@ class Advice(NamedTuple):
         rival, rival_loss: a rule that needs no model, and its mean loss.
     """
 
-    loss: Interval | None
+    loss: tuple[float, float] | None
     rival: str
     rival_loss: float
 
     @staticmethod
-    def of(
-        trial: Trial, cost: ArrayLike, guess_losses: np.ndarray, ordered: bool, standard_errors: float = 3
-    ) -> "Advice":
+    def of(trial: Trial, guess_losses: np.ndarray, ordered: bool, standard_errors: float = 3) -> "Advice":
         """The threshold pays if it beats both always abstaining and one guess for all rows, by `standard_errors`.
 
         Args:
@@ -219,21 +202,12 @@ class Advice(NamedTuple):
         def size(values: np.ndarray) -> float:
             return effective_size(values) if ordered else len(np.unique(trial.rows))
 
-        costs = np.broadcast_to(cost, len(guess_losses))
-        rivals = {ALWAYS_ABSTAIN: costs[trial.rows], CONSTANT: guess_losses[trial.rows]}
+        rivals = {ALWAYS_ABSTAIN: trial.costs, CONSTANT: guess_losses[trial.rows]}
         gains = {name: losses - trial.losses for name, losses in rivals.items()}
         slack = {name: _gain_lower_bound(gain, size(gain), standard_errors) for name, gain in gains.items()}
         rival = min(rivals, key=lambda name: (slack[name] > 0, rivals[name].mean()))  # an unbeaten one, if any
         loss = mean_interval(trial.losses, size(trial.losses), min(slack.values())) if slack[rival] > 0 else None
         return Advice(loss, rival, float(rivals[rival].mean()))
-
-    def is_more_cautious_than(self, other: "Advice") -> bool:
-        return other.loss is not None and (self.loss is None or self.loss.high > other.loss.high)
-
-
-def got_worse(earlier: Trial, later: Trial) -> bool:
-    """Whether the threshold, or its model if it never deferred, lost more on the later rows than chance explains."""
-    return significantly_higher(later.losses, earlier.losses) or significantly_higher(later.errors, earlier.errors)
 
 
 def effective_size(values: np.ndarray) -> float:
@@ -256,7 +230,7 @@ def _gain_lower_bound(gains: np.ndarray, size: float, standard_errors: float) ->
     return float(gains.mean() - (1 + standard_errors * np.sqrt(size * np.mean(gains**2) + 1)) / size)
 
 
-def mean_interval(losses: np.ndarray, size: float, slack: float = np.inf) -> Interval:
+def mean_interval(losses: np.ndarray, size: float, slack: float = np.inf) -> tuple[float, float]:
     """A 95% interval for the mean of `losses`, which are worth `size` independent rows.
 
     The bounds are Gaffke's, as in Learned-Miller and Thomas 2019: quantiles of the mean under flat Dirichlet weights,
@@ -279,7 +253,7 @@ def mean_interval(losses: np.ndarray, size: float, slack: float = np.inf) -> Int
     means = np.linspace(pearson3.isf(_TAIL, *upper), pearson3.isf(_FURTHEST_TAIL, *upper), 100)
     plausible = pearson3.sf(means, *upper) >= _TAIL * pearson3.sf(means - slack, *upper)
     bounds = pearson3.ppf(_TAIL, *lower), means[plausible].max(initial=means[0])
-    return Interval(*np.clip(bounds, 0, worst).tolist())
+    return tuple(np.clip(bounds, 0, worst).tolist())
 
 
 def _dirichlet_moments(losses: np.ndarray, size: float, extra: float) -> tuple[float, float, float]:

@@ -7,9 +7,11 @@ lacks. Wherever a mapping is a guess, it is tested against the labels, since a w
 import itertools
 import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sleepjax.errors import InputError, check_numbers, first_few
 from sleepjax.experts.forecast import Forecast, significantly_lower
@@ -23,11 +25,11 @@ Classes: TypeAlias = Sequence[Hashable] | None  # the label that each of a model
 _HINT = "Say which label each stands for, in that order, with classes=[...]."
 
 
-class ScoreReader:
-    """Turns one model's arrays of outputs into forecasts. The first is on the data's own rows, and fixes how.
+class Reader:
+    """Turns one model's outputs into forecasts. The first are on the data's own rows, and fix what its classes mean.
 
     Args:
-        kind: "margins" or "probabilities"; None to tell by the numbers.
+        kind: whether its scores are "margins" or "probabilities"; None to tell by the numbers.
     """
 
     def __init__(self, name: str, data: Dataset, kind: str | None, classes: Classes) -> None:
@@ -35,27 +37,68 @@ class ScoreReader:
         self.data = data
         self.kind = kind
         self.classes = classes
-        self._mapping: np.ndarray | None = None
+        # These are fixed by the first outputs:
+        self.columns: Sequence[Hashable] | None = None  # the names of its columns of scores
+        self._column_mapping: np.ndarray | None = None
+        self._target_of: dict[Hashable, int] | None = None  # for each of the classes that it names
 
-    def forecast(self, scores: np.ndarray) -> Forecast:
+    def from_scores(self, scores: np.ndarray) -> Forecast:
         name, data = self.name, self.data
         if data.task == "regression":
             return Forecast(check_numbers(f"The predictions of {name}", _squeezed(scores), ndim=1))
         forecast = forecast_from_scores(name, scores, self.kind)
         assert forecast.scores is not None
-        if self._mapping is None:
+        if self._column_mapping is None:
             if self.classes is None and scores.shape[1:] == (2,) and data.task == "binary":
                 self._check_not_reversed(forecast)
-            self._mapping = self._match_columns(forecast.scores.shape[1])
+            self._column_mapping = self._match_columns(forecast.scores.shape[1])
             self.kind = "probabilities" if forecast.probabilities else "margins"
-            self._check_not_pairwise(forecast, self._mapping)
-        if forecast.scores.shape[1] != len(self._mapping):
-            raise InputError(f"{name} must score {len(self._mapping)} classes, but has shape {scores.shape}.")
-        return relabel(forecast, self._mapping, data)
+            self._check_not_pairwise(forecast, self._column_mapping)
+        if forecast.scores.shape[1] != len(self._column_mapping):
+            raise InputError(f"{name} must score {len(self._column_mapping)} classes, but has shape {scores.shape}.")
+        return self._relabel(forecast, self._column_mapping)
+
+    def from_classes(self, own: np.ndarray, forecast: Forecast) -> Forecast:
+        """A forecast that is in terms of the model's `own` classes, in those of the data. It predicts -1 for none."""
+        if self._target_of is None:
+            self._target_of = dict(zip(own.tolist(), self._match_classes(own, forecast.predicted), strict=True))
+        if unknown := set(own.tolist()) - set(self._target_of):
+            raise InputError(f"{self.name} gave the class {unknown.pop()!r}, which it never gave on {self.data.name}.")
+        return self._relabel(forecast, np.array([self._target_of[label] for label in own.tolist()]))
+
+    def name_columns(self, columns: Sequence[Hashable]) -> None:
+        """Take the classes from the names of the first scores' columns, if those say."""
+        self.columns = columns
+        self.classes = self._classes_named(columns, self.classes)
+
+    def in_own_order(self, scores: Any) -> ArrayLike:
+        """Scores with named classes, in the order of the first ones. A Series or a dict is one row."""
+        order = self._column_order(column_names(scores.keys()))
+        if getattr(scores, "ndim", 1) == 2:
+            return scores.iloc[:, order]
+        return np.transpose([values for _, values in scores.items()])[..., order]
+
+    @cached_property
+    def _labels(self) -> "_Labels":
+        return _Labels(self.data)
+
+    def _relabel(self, forecast: Forecast, mapping: np.ndarray) -> Forecast:
+        """`forecast` with class j renamed `mapping[j]`. Merged classes add probabilities or keep the top margin."""
+        if forecast.scores is None:
+            return Forecast(mapping[forecast.predicted])
+        count = self._labels.count_with_unknown(mapping)
+        if np.array_equal(mapping, np.arange(count)):
+            return forecast
+        merge, absent = (np.add, 0) if forecast.probabilities else (np.maximum, -np.inf)
+        scores = np.full((len(forecast.scores), count), absent, forecast.scores.dtype)
+        for column, target in enumerate(mapping):
+            so_far, more = scores[:, target], forecast.scores[:, column]
+            scores[:, target] = merge(so_far, more)
+        return Forecast(mapping[forecast.predicted], scores, forecast.probabilities)
 
     def _match_columns(self, count: int) -> np.ndarray:
         """The mapping of unnamed columns: one for each of `data.classes`, or one for each sorted label."""
-        labels = _Labels(self.data)
+        labels = self._labels
         if self.classes is not None:
             return labels.as_stated(self.name, self.classes, count)
         if count == labels.count:
@@ -64,11 +107,104 @@ class ScoreReader:
             return labels.distinct_targets
         raise InputError(f"{self.name} scores {count} classes, but {self.data.name} has {labels.count}. {_HINT}")
 
+    def _match_classes(self, own: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """The mapping of a model's `own` classes: as the labels themselves, or else as numbers that stand for them."""
+        labels = self._labels
+        if self.classes is not None:
+            return labels.as_stated(self.name, self.classes, len(own))
+        literal = labels.as_labels(own.tolist())
+        coded = labels.as_codes(own)
+        has_unknown = literal is not None and (literal >= labels.count).any()
+        if coded and (has_unknown or (own.dtype == bool and self.data.labels.dtype != bool)):
+            literal = None
+        if literal is None:
+            candidates = coded
+        elif labels.merged and len(own) <= 2:  # A model of two classes was probably fitted on the merged ones.
+            candidates = [*coded, literal]
+        else:
+            candidates = [literal, *coded]
+        if not candidates:
+            raise self._no_match("classes", own.tolist())
+        if literal is None or has_unknown or any(not np.array_equal(mapping, literal) for mapping in candidates):
+            self._check_guess(own.tolist(), candidates[0], predicted)
+        return candidates[0]
+
+    def _classes_named(self, columns: Sequence[Hashable], stated: Classes) -> Classes:
+        """The label that each named column of scores stands for; or the `stated` ones, where the names do not say.
+
+        Names are labels or the classes' numbers, perhaps within common text, as in `p_cat` and `p_dog`.
+        """
+        labels = self._labels
+        if len(columns) < 2:
+            # One column scores the second of two classes, unless it is named for the first.
+            first = labels.classes[0]
+            names_first = labels.count == 2 and isinstance(_normal_form(first), str) and list(columns) == [first]
+            return labels.classes[::-1] if names_first and stated is None else stated
+        numbers = list(range(len(columns)))
+        for names in _without_affixes(columns):
+            # 0, 1, 2, ... are positions, unless the labels are among them and start from 0 too.
+            if names == numbers and (stated is not None or not (0 in labels.target_of and labels.are_among(names))):
+                return stated
+            if labels.as_labels(names) is not None:
+                if stated is not None and _normalised(stated) != names:
+                    raise InputError(
+                        f"classes is {_listed(stated)}, but {self.name} names its columns {_listed(names)}."
+                    )
+                return names
+            if set(names) == set(numbers) and stated is None and len(names) == len(labels.distinct):
+                by_number: dict[Hashable, Hashable] = dict(
+                    enumerate(labels.distinct if labels.merged else labels.classes)
+                )
+                return [by_number[number] for number in names]
+        if stated is None:
+            raise self._no_match("columns", columns)
+        return stated
+
+    def _column_order(self, columns: Sequence[Hashable]) -> list[int] | slice:
+        """The indices that put the `columns` of new scores in the order of the first ones."""
+        given, wanted = _normalised(columns), _normalised(self.columns or ())
+        if len(given) < 2 or given == wanted:
+            return slice(None)
+        if set(given) != set(wanted):  # Other names may still stand for the same classes.
+            named = self._classes_named(columns, None)
+            if named is None:
+                return slice(None)
+            unnamed = self._labels.classes if len(given) == self._labels.count else self._labels.distinct
+            given, wanted = _normalised(named), _normalised(self.classes or unnamed)
+        if set(given) != set(wanted) or len(given) != len(wanted):
+            raise InputError(
+                f"The new scores of {self.name} are for {_listed(given)}, but must be for {_listed(wanted)}."
+            )
+        return [given.index(label) for label in wanted]
+
+    def _no_match(self, what: str, names: Sequence[Hashable]) -> InputError:
+        return InputError(
+            f"{self.name} has the {what} {_listed(names)}, which do not match the labels "
+            f"{_listed(self._labels.distinct)} of {self.data.name}. {_HINT}"
+        )
+
+    def _check_guess(self, own: list[Hashable], mapping: np.ndarray, predicted: np.ndarray) -> None:
+        """Refuse a guessed mapping if another order of the classes is right more often than chance explains."""
+        from scipy.optimize import linear_sum_assignment
+
+        count = self._labels.count_with_unknown(mapping)
+        made = predicted >= 0
+        pairs = mapping[predicted[made]] * count + self.data.targets[made]
+        confusion = np.bincount(pairs, minlength=count**2).reshape(count, count)
+        right = np.trace(confusion)
+        best = confusion[linear_sum_assignment(confusion, maximize=True)].sum()
+        if best - right > 3 * np.sqrt(len(pairs)):
+            read = [[*self._labels.classes, None][target] for target in mapping]
+            raise InputError(
+                f"The classes of {self.name} are {_listed(own)}. Read as {_listed(read)}, it is right on "
+                f"{right / len(pairs):.0%} of the rows, but in another order on {best / len(pairs):.0%}. {_HINT}"
+            )
+
     def _check_not_reversed(self, forecast: Forecast) -> None:
         """Where `positive=` reversed the sorted order of two labels, refuse two columns that fit that order."""
-        labels = _Labels(self.data)
+        labels = self._labels
         if not labels.merged and labels.classes[0] > labels.classes[1]:
-            _check_guess(self.name, ["column 0", "column 1"], np.arange(2), forecast.predicted, self.data)
+            self._check_guess(["column 0", "column 1"], np.arange(2), forecast.predicted)
 
     def _check_not_pairwise(self, forecast: Forecast, mapping: np.ndarray) -> None:
         """Three classes make three pairs, so only the labels can tell which the columns stand for."""
@@ -112,51 +248,6 @@ def scores_from_pairs(margins: np.ndarray, classes: int) -> np.ndarray:
     return (margins >= 0) @ first + (margins < 0) @ second + total / (3 * (np.abs(total) + 1))
 
 
-def relabel(forecast: Forecast, mapping: np.ndarray, data: Dataset) -> Forecast:
-    """`forecast` with class j renamed `mapping[j]`. Merged classes add probabilities or keep the top margin."""
-    if forecast.scores is None:
-        return Forecast(mapping[forecast.predicted])
-    count = _count_with_unknown(mapping, data)
-    if np.array_equal(mapping, np.arange(count)):
-        return forecast
-    merge, absent = (np.add, 0) if forecast.probabilities else (np.maximum, -np.inf)
-    scores = np.full((len(forecast.scores), count), absent, forecast.scores.dtype)
-    for column, target in enumerate(mapping):
-        so_far, more = scores[:, target], forecast.scores[:, column]
-        scores[:, target] = merge(so_far, more)
-    return Forecast(mapping[forecast.predicted], scores, forecast.probabilities)
-
-
-def match_classes(name: str, own: np.ndarray, predicted: np.ndarray, data: Dataset, classes: Classes) -> np.ndarray:
-    """The mapping of a model's `own` classes: as the labels themselves, or else as numbers that stand for classes.
-
-    Args:
-        predicted: (rows,) the model's predictions, as indices into `own`; -1 for none.
-    """
-    labels = _Labels(data)
-    if classes is not None:
-        return labels.as_stated(name, classes, len(own))
-    literal = labels.as_labels(own.tolist())
-    coded = labels.as_codes(own)
-    has_unknown = literal is not None and (literal >= labels.count).any()
-    if coded and (has_unknown or (own.dtype == bool and data.labels.dtype != bool)):
-        literal = None
-    if literal is None:
-        candidates = coded
-    elif labels.merged and len(own) <= 2:  # A model of two classes was probably fitted on the merged ones.
-        candidates = [*coded, literal]
-    else:
-        candidates = [literal, *coded]
-    if not candidates:
-        raise InputError(
-            f"{name} has the classes {_listed(own.tolist())}, which do not match the labels "
-            f"{_listed(labels.distinct)} of {data.name}. {_HINT}"
-        )
-    if literal is None or has_unknown or any(not np.array_equal(mapping, literal) for mapping in candidates):
-        _check_guess(name, own.tolist(), candidates[0], predicted, data)
-    return candidates[0]
-
-
 def column_names(columns: "pd.Index | Iterable[Hashable]") -> tuple[Hashable, ...]:
     """The names of columns, or none if pandas has merely numbered them."""
     is_numbered = getattr(columns, "start", None) == 0 and getattr(columns, "step", None) == 1
@@ -167,57 +258,6 @@ def are_classes(columns: Sequence[Hashable], data: Dataset) -> bool:
     """Whether the names of two or more columns are the data's classes, and are more than just 0, 1, 2, ..."""
     names = _normalised(columns)
     return len(names) > 1 and names != list(range(len(names))) and _Labels(data).as_labels(names) is not None
-
-
-def classes_of_columns(name: str, columns: Sequence[Hashable], data: Dataset, classes: Classes) -> Classes:
-    """The label that each named column of scores stands for; or `classes`, where the names do not say.
-
-    Names are labels or the classes' numbers, perhaps within common text, as in `p_cat` and `p_dog`.
-    """
-    labels = _Labels(data)
-    if len(columns) < 2:
-        # One column scores the second of two classes, unless it is named for the first.
-        first = labels.classes[0]
-        names_first = labels.count == 2 and isinstance(_normal_form(first), str) and list(columns) == [first]
-        return labels.classes[::-1] if names_first and classes is None else classes
-    numbers = list(range(len(columns)))
-    for names in _without_affixes(columns):
-        # 0, 1, 2, ... are positions, unless the labels are among them and start from 0 too.
-        if names == numbers and (classes is not None or not (0 in labels.target_of and labels.are_among(names))):
-            return classes
-        if labels.as_labels(names) is not None:
-            if classes is not None and _normalised(classes) != names:
-                raise InputError(f"classes is {_listed(classes)}, but {name} names its columns {_listed(names)}.")
-            return names
-        if set(names) == set(numbers) and classes is None and len(names) == len(labels.distinct):
-            by_number: dict[Hashable, Hashable] = dict(enumerate(labels.distinct if labels.merged else labels.classes))
-            return [by_number[number] for number in names]
-    if classes is None:
-        raise InputError(
-            f"{name} has the columns {_listed(columns)}, which do not match the labels "
-            f"{_listed(labels.distinct)} of {data.name}. {_HINT}"
-        )
-    return classes
-
-
-def column_order(
-    name: str, columns: Sequence[Hashable], first: Sequence[Hashable], classes: Classes, data: Dataset
-) -> list[int] | slice:
-    """The indices that put the `columns` of new scores in the order of the `first` ones, which stood for `classes`."""
-    given, wanted = _normalised(columns), _normalised(first)
-    if len(given) < 2 or given == wanted:
-        return slice(None)
-    if set(given) != set(wanted):  # Other names may still stand for the same classes.
-        named = classes_of_columns(name, columns, data, None)
-        if named is None:
-            return slice(None)
-        if classes is None:
-            labels = _Labels(data)
-            classes = labels.classes if len(given) == labels.count else labels.distinct
-        given, wanted = _normalised(named), _normalised(classes)
-    if set(given) != set(wanted) or len(given) != len(wanted):
-        raise InputError(f"The new scores of {name} are for {_listed(given)}, but must be for {_listed(wanted)}.")
-    return [given.index(label) for label in wanted]
 
 
 class _Labels:
@@ -240,6 +280,10 @@ class _Labels:
         self.target_of = dict.fromkeys(_normalised(self.distinct), 0)
         self.target_of |= {label: target for target, label in enumerate(_normalised(self.classes))}
         self.distinct_targets = np.array([self.target_of[label] for label in _normalised(self.distinct)])
+
+    def count_with_unknown(self, mapping: np.ndarray) -> int:
+        """The number of classes, and one more if the model has any that the data lacks."""
+        return max(self.count, int(mapping.max()) + 1)
 
     def are_among(self, names: list[Hashable]) -> bool:
         return set(_normalised(self.distinct)) <= set(names)
@@ -275,31 +319,6 @@ class _Labels:
             unknown = [label for label in classes if _normal_form(label) not in self.target_of]
             raise InputError(f"classes has {_listed(unknown)}, but the labels are {_listed(self.distinct)}.")
         return mapping
-
-
-def _check_guess(name: str, own: list[Hashable], mapping: np.ndarray, predicted: np.ndarray, data: Dataset) -> None:
-    """Refuse a guessed mapping if another order of the classes is right more often, by more than chance explains."""
-    from scipy.optimize import linear_sum_assignment
-
-    count = _count_with_unknown(mapping, data)
-    made = predicted >= 0
-    pairs = mapping[predicted[made]] * count + data.targets[made]
-    confusion = np.bincount(pairs, minlength=count**2).reshape(count, count)
-    right = np.trace(confusion)
-    best = confusion[linear_sum_assignment(confusion, maximize=True)].sum()
-    if best - right > 3 * np.sqrt(len(pairs)):
-        assert data.classes is not None
-        read = [[*data.classes.tolist(), None][target] for target in mapping]
-        raise InputError(
-            f"The classes of {name} are {_listed(own)}. Read as {_listed(read)}, it is right on "
-            f"{right / len(pairs):.0%} of the rows, but in another order on {best / len(pairs):.0%}. {_HINT}"
-        )
-
-
-def _count_with_unknown(mapping: np.ndarray, data: Dataset) -> int:
-    """The number of the data's classes, and one more if the model has any that the data lacks."""
-    assert data.classes is not None
-    return max(len(data.classes), int(mapping.max()) + 1)
 
 
 def _without_affixes(columns: Sequence[Hashable]) -> Iterator[list[Hashable]]:

@@ -4,26 +4,16 @@ import inspect
 import io
 import pickle
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sleepjax.errors import InputError, check_numbers
-from sleepjax.experts.classes import (
-    Classes,
-    ScoreReader,
-    classes_of_columns,
-    column_names,
-    column_order,
-    forecast_from_scores,
-    match_classes,
-    relabel,
-    scores_from_pairs,
-)
+from sleepjax.experts.classes import Classes, Reader, column_names, forecast_from_scores, scores_from_pairs
 from sleepjax.experts.forecast import Forecast
-from sleepjax.experts.panel import Inputs, are_unnamed
+from sleepjax.experts.panel import are_unnamed
 from sleepjax.experts.table import row_blocks
 from sleepjax.io.dataset import Dataset, as_pandas
 
@@ -38,43 +28,26 @@ _SCORE_METHODS = {"probabilities": "predict_proba", "margins": "decision_functio
 _LIBRARIES = {"builtins", "collections", "copyreg", "functools", "numpy", "pandas", "scipy", "sklearn"}
 
 
-class ModelReader:
-    """Turns one model's outputs into forecasts. The first is on the data's own rows, and fixes what its classes mean.
+class ModelReader(Reader):
+    """A reader that calls its `model`, an estimator or a function, on (rows, features) numbers."""
 
-    Args:
-        model: an estimator, or a function of the features.
-        kind, classes: as for `FromModels`.
-        keep_missing: whether the model is given NaN in the missing cells, or the values that fill them.
-    """
-
-    def __init__(
-        self, name: str, model: Any, data: Dataset, kind: str | None, classes: Classes, keep_missing: bool
-    ) -> None:
-        self.name = name
+    def __init__(self, name: str, model: Any, data: Dataset, kind: str | None, classes: Classes) -> None:
+        super().__init__(name, data, kind, classes)
         self.model = model
-        self.data = data
-        self.kind = kind
-        self.classes = classes
-        self.keep_missing = keep_missing
-        self._scores = ScoreReader(name, data, kind, classes)
-        # These are fixed by the first outputs:
-        self._target_of: dict[Hashable, int] | None = None  # for each of the model's own classes
         self._pairwise: bool | None = None  # whether its margins are for pairs of classes
-        self._columns: tuple[Hashable, ...] | None = None  # of a function's DataFrame of scores
 
-    def forecast(self, rows: Inputs) -> Forecast:
+    def forecast(self, rows: np.ndarray) -> Forecast:
         if self.data.task == "regression":
-            output = self._evaluate(self.model.predict if is_estimator(self.model) else self._call_function, rows)
-            return self._scores.forecast(output)
+            return self.from_scores(self._evaluate(getattr(self.model, "predict", self._call_function), rows))
         if is_estimator(self.model):
             return self._classify(rows)
         output = self._evaluate(self._call_function, rows)
         if output.ndim == 1 and output.dtype.kind in "biuUO" and not self.kind:  # labels, and not scores
             own, predicted = np.unique(output, return_inverse=True)
-            return Forecast(self._mapping(own, predicted)[predicted])
-        return self._scores.forecast(output)
+            return self.from_classes(own, Forecast(predicted))
+        return self.from_scores(output)
 
-    def spread(self, rows: Inputs) -> np.ndarray | None:
+    def spread(self, rows: np.ndarray) -> np.ndarray | None:
         """A regressor's own standard deviation on each row: its `return_std`, or that between a forest's trees."""
         if self.data.task != "regression" or not is_estimator(self.model):
             return None
@@ -94,14 +67,11 @@ class ModelReader:
 
         return check_numbers(f"The standard deviation of {self.name}", self._evaluate(spread, rows).ravel(), 0)
 
-    def features(self, rows: Inputs, block: slice) -> Features:
-        return _as_fitted(self.name, self.model, rows.matrix(block, self.keep_missing), self.data)
-
-    def _evaluate(self, method: Callable[[Features], ArrayLike], rows: Inputs) -> np.ndarray:
+    def _evaluate(self, method: Callable[[Features], ArrayLike], rows: np.ndarray) -> np.ndarray:
         """What `method` gives for every row, called on a block at a time."""
         outputs = []
-        for block in row_blocks(*rows.features.shape):
-            features = self.features(rows, block)
+        for block in row_blocks(*rows.shape):
+            features = as_fitted(self.name, self.model, rows[block].copy(), self.data)  # A model may write to it.
             try:
                 output = np.asarray(method(features))
             except Exception as error:  # A user's model may raise anything.
@@ -119,24 +89,21 @@ class ModelReader:
         output = as_pandas(self.model(features))
         if self.data.task == "regression" or not hasattr(output, "iloc") or output.ndim != 2:
             return output
-        columns = column_names(output.columns)
-        if self._columns is None:
-            classes = classes_of_columns(self.name, columns, self.data, self.classes)
-            self._scores = ScoreReader(self.name, self.data, self.kind, classes)
-            self._columns = columns
-        return output.iloc[:, column_order(self.name, columns, self._columns, self._scores.classes, self.data)]
+        if self.columns is None:
+            self.name_columns(column_names(output.columns))
+        return self.in_own_order(output)
 
-    def _classify(self, rows: Inputs) -> Forecast:
+    def _classify(self, rows: np.ndarray) -> Forecast:
         """A classifier's own predictions, with its probabilities or else its margins."""
         own = np.array(np.asarray(self.model.classes_).tolist())
         labels = self._evaluate(self.model.predict, rows)
-        if own.ndim != 1 or labels.size != len(rows.features):
+        if own.ndim != 1 or labels.size != len(rows):
             raise InputError(f"{self.name} predicts several labels a row, and only one is supported.")
         order = np.argsort(own)
         predicted = order[np.searchsorted(own, labels.ravel().astype(own.dtype), sorter=order)]
         kind = self._kind_of_scores()
         forecast = self._with_scores(rows, predicted, kind, len(own)) if kind and len(own) > 1 else Forecast(predicted)
-        return relabel(forecast, self._mapping(own, predicted), self.data)
+        return self.from_classes(own, forecast)
 
     def _kind_of_scores(self) -> str | None:
         """The kind that was asked for, or else the first that the classifier offers."""
@@ -146,7 +113,7 @@ class ModelReader:
             raise InputError(f"kind={self.kind!r} needs the method {method}, which {self.name} lacks.")
         return self.kind or next(iter(offered), None)
 
-    def _with_scores(self, rows: Inputs, predicted: np.ndarray, kind: str, classes: int) -> Forecast:
+    def _with_scores(self, rows: np.ndarray, predicted: np.ndarray, kind: str, classes: int) -> Forecast:
         method = _SCORE_METHODS[kind]
         scores = self._evaluate(getattr(self.model, method), rows)
         if kind == "margins" and classes > 2 and scores.shape[1:] == (classes * (classes - 1) // 2,):
@@ -163,15 +130,6 @@ class ModelReader:
             fits_better = (from_pairs.argmax(1) == predicted).sum() > (margins.argmax(1) == predicted).sum()
             self._pairwise = classes > 3 or fits_better
         return from_pairs if self._pairwise else margins
-
-    def _mapping(self, own: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """The data's class for each of the model's `own`."""
-        if self._target_of is None:
-            mapping = match_classes(self.name, own, predicted, self.data, self.classes)
-            self._target_of = dict(zip(own.tolist(), mapping, strict=True))
-        if unknown := set(own.tolist()) - set(self._target_of):
-            raise InputError(f"{self.name} gave the class {unknown.pop()!r}, which it never gave on {self.data.name}.")
-        return np.array([self._target_of[label] for label in own.tolist()])
 
 
 def is_estimator(model: object) -> bool:
@@ -202,7 +160,7 @@ def check_estimator(name: str, model: "BaseEstimator", data: Dataset) -> None:
     fitted = getattr(model, "fitted_columns_", data.feature_names)  # as noted by `fit`, whose models go by position
     if fitted != data.feature_names and sorted(fitted) == sorted(data.feature_names):
         raise InputError(f"{name} was fitted on the columns of {data.name} in another order: {', '.join(fitted):.200}.")
-    _as_fitted(name, model, data.features[:1], data)
+    as_fitted(name, model, data.features[:1], data)
 
 
 def unwrap(model: "BaseEstimator") -> tuple[list["BaseEstimator"], "BaseEstimator"]:
@@ -223,7 +181,7 @@ def transform(steps: list["BaseEstimator"], features: Features) -> Features:
     return features
 
 
-def _as_fitted(name: str, model: object, features: np.ndarray, data: Dataset) -> Features:
+def as_fitted(name: str, model: object, features: np.ndarray, data: Dataset) -> Features:
     """`features` as the model was fitted on them: a matrix, or a DataFrame with its columns in its order."""
     wanted = getattr(model, "feature_names_in_", None)
     names = data.feature_names

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -78,15 +78,18 @@ class Forecast(NamedTuple):
         return weights / weights.sum(1, keepdims=True)
 
 
-def confidence_from_spread(spread: np.ndarray) -> np.ndarray:
-    """A regressor's confidence: 1 over a standard deviation."""
+def with_confidence(forecasts: Iterable[Forecast], loss: "Loss") -> Iterator[Forecast]:
+    """Some models' forecasts on the same rows, each with its confidence.
+
+    A classifier's is that of `Loss.decide`. A regressor's is 1 over a standard deviation: its own, or else that between
+    the models.
+    """
+    if loss.classes is not None:
+        return map(loss.decide, forecasts)
+    forecasts = list(forecasts)
+    between = np.std([forecast.predicted for forecast in forecasts], axis=0)
     with np.errstate(divide="ignore"):
-        return 1 / spread
-
-
-def confidence_from_agreement(predictions: list[np.ndarray]) -> np.ndarray:
-    """The confidence of regressors that state no spread: 1 over the standard deviation between them."""
-    return confidence_from_spread(np.std([values.ravel() for values in predictions], axis=0))
+        return iter([one._replace(confidence=1 / (between if one.spread is None else one.spread)) for one in forecasts])
 
 
 def decode_labels(predicted: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
@@ -112,10 +115,12 @@ class Loss:
         definition: a name; a user's function of (predicted, actual) labels, or of the margin alone; or a matrix with a
             row for each actual class and a column for each predicted one.
         scale: what margins and regression errors are divided by.
+        classes: those of the data set.
     """
 
     definition: str | LossFunction | LossMatrix
     scale: float
+    classes: np.ndarray | None = dataclasses.field(compare=False)
 
     @staticmethod
     def on(data: Dataset, loss: Any = None, scale: float | None = None) -> "Loss":
@@ -129,10 +134,10 @@ class Loss:
         elif regression and _takes_margin(loss):
             raise InputError("A regression loss must be a function of two arrays: (predicted, actual).")
         if scale is None:
-            return Loss(loss, float(2 * data.targets.std() or 1) if regression else 1.0)
+            return Loss(loss, float(2 * data.targets.std() or 1) if regression else 1.0, data.classes)
         if not isinstance(loss, str) or loss == "zero-one":
             raise InputError("scale has no meaning for the zero-one loss, a matrix or a loss function of your own.")
-        return Loss(loss, float(check_numbers("scale", scale, 1e-30, ndim=0)))
+        return Loss(loss, float(check_numbers("scale", scale, 1e-30, ndim=0)), data.classes)
 
     def __str__(self) -> str:
         if callable(self.definition):
@@ -169,14 +174,14 @@ class Loss:
         risks = (forecast.softmax()[:, : len(matrix)] @ matrix).round(12)
         return forecast._replace(predicted=risks.argmin(1), confidence=1 - risks.min(1))
 
-    def of(self, name: str, forecast: Forecast, targets: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+    def of(self, name: str, forecast: Forecast, targets: np.ndarray) -> np.ndarray:
         """The loss on each row of the predictor called `name`."""
         losses = np.empty(len(targets), self.dtype)
         for block in row_blocks(len(targets), 8 if forecast.scores is None else 4 * forecast.scores.shape[1]):
-            losses[block] = self._of_block(name, forecast.rows(block), targets[block], classes)
+            losses[block] = self._of_block(name, forecast.rows(block), targets[block])
         return losses
 
-    def _of_block(self, name: str, forecast: Forecast, targets: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+    def _of_block(self, name: str, forecast: Forecast, targets: np.ndarray) -> np.ndarray:
         loss = self.definition
         if self.binary:
             return forecast.predicted != targets
@@ -184,7 +189,9 @@ class Loss:
             padded = np.column_stack([loss, np.max(loss, 1)])  # Predicting a class that the data lacks loses the most.
             return padded[targets, np.minimum(forecast.predicted, len(loss))]
         if callable(loss) and not _takes_margin(loss):
-            return self._call(loss, decode_labels(forecast.predicted, classes), decode_labels(targets, classes))
+            return self._call(
+                loss, decode_labels(forecast.predicted, self.classes), decode_labels(targets, self.classes)
+            )
         if isinstance(loss, str) and loss in _REGRESSION_LOSSES:
             return _REGRESSION_LOSSES[loss](np.abs(forecast.predicted - targets) / self.scale)
         if forecast.scores is None:

@@ -2,25 +2,17 @@
 
 import dataclasses
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sleepjax.errors import InputError, check_numbers
-from sleepjax.experts.base import Held, Thresholded, Unfactored, check_size, checked_classes, needs_holding
-from sleepjax.experts.classes import (
-    Classes,
-    ScoreReader,
-    are_classes,
-    are_probabilities,
-    classes_of_columns,
-    column_names,
-    column_order,
-    match_classes,
-)
-from sleepjax.experts.forecast import Forecast, Loss, confidence_from_agreement
-from sleepjax.experts.panel import Expert, NewRows, Panel
+from sleepjax.experts.base import Experts, Held, Thresholded, check_size, checked_classes, needs_holding
+from sleepjax.experts.classes import Classes, Reader, are_classes, are_probabilities, column_names
+from sleepjax.experts.forecast import Forecast, Loss, with_confidence
+from sleepjax.experts.panel import NewRows, Panel
 from sleepjax.io.dataset import Dataset, as_pandas, is_default_index, row_positions
 
 if TYPE_CHECKING:
@@ -65,21 +57,18 @@ class FromScores(Thresholded):
                 self._set(field, _hold(field, given, numbers=True))
         super().__post_init__()
 
-    @property
-    def judges_new_rows(self) -> bool:
-        return self.confidence is None
-
     def check_data(self, data: Dataset, loss: Loss) -> None:
-        models = self._models(data)
-        check_size(data, len(models) * self._experts_per_model)
-        self._classes(models, data)
-        self._confidences(list(models), data)
+        check_size(data, len(self.panel(data, loss).names) * self._experts_per_model)
 
     def panel(self, data: Dataset, loss: Loss) -> Panel:
         models = self._models(data)
         kind = self._kind(models, data)
-        readers = [ScoreReader(name, data, kind, classes) for name, classes in self._classes(models, data).items()]
-        return _ScorePanel(data, loss, readers, list(models.values()), self._confidences(list(models), data))
+        own = {Reader(name, data, kind, self.classes): model.values for name, model in models.items()}
+        if data.task != "regression":
+            for reader in own:
+                reader.name_columns(models[reader.name].columns)
+        forecasts = partial(_from_scores, own, self._confidences(list(models), data), loss)
+        return Panel(data, loss, list(models), forecasts, judges_new_rows=self.confidence is None)
 
     def _models(self, data: Dataset) -> dict[str, _Outputs]:
         """Each model's scores, by name. What looks like several models may be the classes of one."""
@@ -113,12 +102,6 @@ class FromScores(Thresholded):
         fits = are_probabilities("the models", matrix if is_by_class else matrix.ravel(), self.kind)
         return "probabilities" if fits else "margins"
 
-    def _classes(self, models: dict[str, _Outputs], data: Dataset) -> dict[str, Classes]:
-        """The labels that each model's columns stand for, or None for those of the data in order."""
-        if data.task == "regression":
-            return dict.fromkeys(models)
-        return {name: classes_of_columns(name, model.columns, data, self.classes) for name, model in models.items()}
-
     def _confidences(self, models: list[str], data: Dataset) -> list[np.ndarray]:
         """Each model's confidence, or an empty list if none was given."""
         if self.confidence is None:
@@ -131,67 +114,50 @@ class FromScores(Thresholded):
         return _in_order_of("scores", models, "confidence", given, "model")
 
 
-class _ScorePanel(Panel):
-    """New rows come as new scores, in the form of the `own` scores on the data's rows."""
+def _from_scores(
+    own: dict[Reader, np.ndarray], confidences: list[np.ndarray], loss: Loss, new: NewRows
+) -> Iterator[Forecast]:
+    """The forecasts from each model's `own` scores, on the data's rows, or from new scores in the same form."""
+    scores = own.values() if new is None else _new_scores(own, new)
+    forecasts = with_confidence(map(Reader.from_scores, own, scores), loss)
+    for number, forecast in enumerate(forecasts):
+        yield forecast._replace(confidence=confidences[number]) if confidences else forecast
 
-    def __init__(
-        self, data: Dataset, loss: Loss, readers: list[ScoreReader], own: list[_Outputs], confidences: list[np.ndarray]
-    ) -> None:
-        super().__init__(data, loss, (reader.name for reader in readers))
-        self._readers = readers
-        self._own = own
-        self._confidences = confidences
 
-    def forecasts(self, new: NewRows = None) -> Iterator[Forecast]:
-        scores = [own.values for own in self._own] if new is None else self._new_scores(new)
-        confidences = self._confidences
-        if self.data.task == "regression" and not confidences:
-            confidences = [confidence_from_agreement(scores)] * len(scores)
-        for number, reader in enumerate(self._readers):
-            forecast = self.loss.decide(reader.forecast(scores[number]))
-            yield forecast._replace(confidence=confidences[number]) if confidences else forecast
+def _new_scores(own: dict[Reader, np.ndarray], new: NewRows) -> list[np.ndarray]:
+    """Each model's scores on one or more new rows, with the shape and dtype of its own."""
+    other_form = InputError(f"The new scores must be those of {len(own)} models on the same rows, in their first form.")
+    parts = _split_by_model(new, [reader.name for reader in own], first=next(iter(own.values())))
+    if len(parts) != len(own):
+        raise other_form
+    parts = [
+        reader.in_own_order(part) if first[0].size > 1 and hasattr(part, "keys") else part
+        for (reader, first), part in zip(own.items(), map(as_pandas, parts), strict=True)
+    ]
+    scores = [check_numbers("The new scores", part) for part in _on_same_rows(parts)]
+    pairs = list(zip(scores, own.values(), strict=True))
+    row_counts = {part.size / first[0].size for part, first in pairs}
+    if len(row_counts) > 1 or not row_counts.pop().is_integer():
+        raise other_form
+    return [part.reshape(-1, *first.shape[1:]).astype(first.dtype) for part, first in pairs]
 
-    def _new_scores(self, new: NewRows) -> list[np.ndarray]:
-        """Each model's scores on one or more new rows, with the shape and dtype of its own."""
-        models = len(self._own)
-        parts = self._split_by_model(new)
-        if len(parts) == models:
-            parts = [self._in_own_order(number, part) for number, part in enumerate(parts)]
-        scores = [check_numbers("The new scores", part) for part in _on_same_rows(parts)]
-        pairs = list(zip(scores, (own.values for own in self._own), strict=False))
-        row_counts = {part.size / own[0].size for part, own in pairs}
-        if len(scores) != models or len(row_counts) > 1 or not row_counts.pop().is_integer():
-            raise InputError(f"The new scores must be those of {models} models on the same rows, in their first form.")
-        return [part.reshape(-1, *own.shape[1:]).astype(own.dtype) for part, own in pairs]
 
-    def _split_by_model(self, new: Any) -> list[ArrayLike]:
-        models, first = len(self._own), self._own[0].values
-        is_list = isinstance(new, list | tuple)
-        if is_list and len(new) == models and all(hasattr(part, "ndim") for part in new):
-            return list(new)
-        if not is_list and hasattr(new := as_pandas(new), "items"):
-            named = {_name_of(key, "model"): values for key, values in new.items()}
-            if not (lacking := set(self.names) - set(named)):
-                return [named[name] for name in self.names]
-            # A lone model's scores need no name: the keys are then its classes, or the rows of a Series.
-            if models == 1 and (first[0].size > 1 or np.ndim(new) == 1):
-                return [new]
+def _split_by_model(new: Any, names: list[str], first: np.ndarray) -> list[ArrayLike]:
+    """`first` are the first model's scores on the data's own rows."""
+    is_list = isinstance(new, list | tuple)
+    if is_list and len(new) == len(names) and all(hasattr(part, "ndim") for part in new):
+        return list(new)
+    if not is_list and hasattr(new := as_pandas(new), "items"):
+        named = {_name_of(key, "model"): values for key, values in new.items()}
+        if not (lacking := set(names) - set(named)):
+            return [named[name] for name in names]
+        # A lone model's scores need no name: the keys are then its classes, or the rows of a Series.
+        if len(names) > 1 or (first[0].size == 1 and np.ndim(new) != 1):
             raise InputError(f"The new scores lack those of {min(lacking)!r}.")
-        if models == 1:
-            return [as_pandas(new)]
-        whole = check_numbers("The new scores", new, ndim=(1, 2, 3))
-        return list(np.moveaxis(whole, whole.ndim - first.ndim, 0))
-
-    def _in_own_order(self, model: int, new: ArrayLike) -> ArrayLike:
-        """A model's new scores, with named classes in the order of its own. A Series or dict is one row."""
-        reader, own = self._readers[model], self._own[model]
-        scores = as_pandas(new)
-        if own.values[0].size == 1 or not hasattr(scores, "keys"):
-            return scores
-        order = column_order(reader.name, column_names(scores.keys()), own.columns, reader.classes, self.data)
-        if getattr(scores, "ndim", 1) == 2:
-            return scores.iloc[:, order]
-        return np.transpose([values for _, values in scores.items()])[..., order]
+    if len(names) == 1:
+        return [new]
+    whole = check_numbers("The new scores", new, ndim=(1, 2, 3))
+    return list(np.moveaxis(whole, whole.ndim - first.ndim, 0))
 
 
 def _on_same_rows(parts: list[ArrayLike]) -> list[ArrayLike]:
@@ -211,7 +177,7 @@ def _reindexed(part: "pd.DataFrame", index: "pd.Index") -> "pd.DataFrame":
 
 
 @dataclasses.dataclass(frozen=True)
-class FromPredictions(Unfactored):
+class FromPredictions(Experts):
     """Any experts at all, as what each predicts on each row and whether it accepts that row.
 
     Args:
@@ -229,6 +195,7 @@ class FromPredictions(Unfactored):
     0   rule      0.67    0.5
     """
 
+    rows_per_region: int | str | None = dataclasses.field(default=None, kw_only=True)
     predictions: Any
     accepts: Any
     classes: Classes = dataclasses.field(default=None, kw_only=True)
@@ -247,10 +214,9 @@ class FromPredictions(Unfactored):
         check_size(data, len(self._pairs(data)))
 
     def panel(self, data: Dataset, loss: Loss) -> Panel:
-        return _PredictionPanel(data, loss, self)
-
-    def experts_for(self, name: str, predictor: int, forecast: Forecast) -> list[Expert]:
-        return [Expert(name, predictor, function=0)]
+        pairs = self._pairs(data)
+        forecasts = partial(_from_predictions, pairs, data, self.classes)
+        return Panel(data, loss, list(pairs), forecasts, judges_new_rows=False, always_predicts=False)
 
     def _pairs(self, data: Dataset) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Each expert's predictions and accepts, by name."""
@@ -266,32 +232,24 @@ class FromPredictions(Unfactored):
         return {name: (values, mask) for (name, values), mask in zip(predictions.items(), masks, strict=True)}
 
 
-class _PredictionPanel(Panel):
-    """It knows only the data's own rows."""
-
-    always_predicts = False
-
-    def __init__(self, data: Dataset, loss: Loss, given: FromPredictions) -> None:
-        super().__init__(data, loss, given._pairs(data))
-        self._given = given
-
-    def forecasts(self, new: NewRows = None) -> Iterator[Forecast]:
-        data, pairs = self.data, self._given._pairs(self.data)
-        masks = {name: _checked_mask(name, accepts) for name, (_, accepts) in pairs.items()}
-        made = {name: _made_predictions(name, values[masks[name]]) for name, (values, _) in pairs.items()}
-        distinct = [np.unique(values) for values in made.values() if len(values)]
-        own = np.unique(np.concatenate(distinct)) if distinct else np.zeros(0)  # the classes of all the experts
-        if data.task != "regression" and own.dtype.kind == "f" and not np.isin(own[own % 1 != 0], data.labels).all():
-            raise InputError("predictions must be labels. For margins or probabilities, use FromScores.")
-        for name, mask in masks.items():
-            predicted = data.targets.copy()  # Where the expert abstains, the right answer stands in and loses nothing.
-            if mask.any() and data.task == "regression":
-                predicted[mask] = check_numbers(f"The predictions of {name}", made[name])
-            elif mask.any():
-                chosen = np.full(len(data), -1)
-                chosen[mask] = np.searchsorted(own, made[name].astype(own.dtype))
-                predicted[mask] = match_classes(name, own, chosen, data, self._given.classes)[chosen[mask]]
-            yield Forecast(predicted, accepts=mask[:, None])
+def _from_predictions(
+    pairs: dict[str, tuple[np.ndarray, np.ndarray]], data: Dataset, classes: Classes, _: NewRows
+) -> Iterator[Forecast]:
+    masks = {name: _checked_mask(name, accepts) for name, (_, accepts) in pairs.items()}
+    made = {name: _made_predictions(name, values[masks[name]]) for name, (values, _) in pairs.items()}
+    distinct = [np.unique(values) for values in made.values() if len(values)]
+    own = np.unique(np.concatenate(distinct)) if distinct else np.zeros(0)  # the classes of all the experts
+    if data.task != "regression" and own.dtype.kind == "f" and not np.isin(own[own % 1 != 0], data.labels).all():
+        raise InputError("predictions must be labels. For margins or probabilities, use FromScores.")
+    for name, mask in masks.items():
+        predicted = data.targets.copy()  # Where the expert abstains, the right answer stands in and loses nothing.
+        if mask.any() and data.task == "regression":
+            predicted[mask] = check_numbers(f"The predictions of {name}", made[name])
+        elif mask.any():
+            chosen = np.full(len(data), -1)
+            chosen[mask] = np.searchsorted(own, made[name].astype(own.dtype))
+            predicted[mask] = Reader(name, data, None, classes).from_classes(own, Forecast(chosen)).predicted[mask]
+        yield Forecast(predicted, accepts=mask[:, None])
 
 
 def _checked_mask(name: str, accepts: np.ndarray) -> np.ndarray:

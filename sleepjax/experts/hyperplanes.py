@@ -4,7 +4,8 @@ import dataclasses
 import math
 import operator
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from sleepjax.errors import InputError, check_choice, check_count
 from sleepjax.experts.base import Experts
 from sleepjax.experts.classes import forecast_from_scores
 from sleepjax.experts.forecast import Forecast, Loss
-from sleepjax.experts.panel import Inputs, NewRows, Panel
+from sleepjax.experts.panel import NewRows, Panel, encode_new_rows
 from sleepjax.experts.table import ExpertTable, RowGroups, row_blocks
 from sleepjax.io.dataset import Dataset
 
@@ -43,7 +44,6 @@ class Hyperplanes(Experts):
     rings: int = 21
     abstain: str = "inside ring"
     random = True
-    judges_new_rows = True
 
     def check(self) -> None:
         self._set("count", check_count("The number of hyperplanes", self.count, high=100_000))
@@ -72,11 +72,12 @@ class Hyperplanes(Experts):
             if loss.binary:
                 np.less_equal(margins, 0, out=errors[block].view(bool))
             else:
-                errors[block] = _losses(margins, data.targets[block], data, loss)
+                errors[block] = _losses(margins, data.targets[block], loss)
         index = np.arange(self.rings)
         accepts = _PREDICTS[self.abstain](index[:, None], index[None, :])
-        panel = _HyperplanePanel(data, loss, space, normals, accepts)
-        return ExpertTable.of(errors, space.ring, accepts, panel=panel, by_pattern=space.by_ring)
+        forecasts = partial(_forecasts, data, space, accepts, normals=normals)
+        panel = Panel(data, loss, ["a hyperplane"] * self.count, forecasts)
+        return ExpertTable.of(panel, errors, space.ring, accepts, by_pattern=space.by_ring)
 
 
 class Space:
@@ -111,30 +112,15 @@ class Space:
 _spaces: weakref.WeakKeyDictionary[Dataset, Space] = weakref.WeakKeyDictionary()
 
 
-class _HyperplanePanel(Panel):
-    """One draw.
-
-    Args:
-        normals: (features, hyperplanes)
-        accepts: (rings, functions)
-    """
-
-    def __init__(self, data: Dataset, loss: Loss, space: Space, normals: np.ndarray, accepts: np.ndarray) -> None:
-        super().__init__(data, loss, ["a hyperplane"] * normals.shape[1])
-        self.normals = normals
-        self._space = space
-        self._accepts = accepts
-
-    def forecasts(self, new: NewRows = None) -> Iterator[Forecast]:
-        scaled = self._space.scale(Inputs.of(self.data, new).features)
-        accepts = self._accepts[self._space.ring_of(scaled)]
-        for name, scores in zip(self.names, (scaled.astype(np.float32) @ self.normals).T, strict=True):
-            yield forecast_from_scores(name, scores, "margins")._replace(accepts=accepts)
-
-    def accepts(self, forecasts: Sequence[Forecast]) -> np.ndarray:
-        """All the hyperplanes share the same functions."""
-        assert forecasts[0].accepts is not None
-        return forecasts[0].accepts
+def _forecasts(
+    data: Dataset, space: Space, by_ring: np.ndarray, new: NewRows, normals: np.ndarray
+) -> Iterator[Forecast]:
+    """`by_ring` says which of (rings, functions) predict, and `normals` are (features, hyperplanes)."""
+    features, _ = encode_new_rows(data, new)
+    scaled = space.scale(features)
+    accepts = by_ring[space.ring_of(scaled)]
+    for scores in (scaled.astype(np.float32) @ normals).T:
+        yield forecast_from_scores("a hyperplane", scores, "margins")._replace(accepts=accepts)
 
 
 def _matmul_on_one_thread(rows: np.ndarray, normals: np.ndarray) -> np.ndarray:
@@ -153,10 +139,10 @@ def _aligned_empty(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def _losses(margins: np.ndarray, targets: np.ndarray, data: Dataset, loss: Loss) -> np.ndarray:
+def _losses(margins: np.ndarray, targets: np.ndarray, loss: Loss) -> np.ndarray:
     """The loss for each of (rows, hyperplanes) margins y h(x). A margin of 0 predicts the wrong class."""
     flat = margins.ravel()
     targets = np.repeat(targets, margins.shape[1])
     scores = np.stack([np.zeros_like(flat), np.where(targets, flat, -flat)]).T
     forecast = Forecast(np.where(flat > 0, targets, 1 - targets), scores)
-    return loss.of("A hyperplane", forecast, targets, data.classes).reshape(margins.shape)
+    return loss.of("A hyperplane", forecast, targets).reshape(margins.shape)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sleepjax.errors import InputError
-from sleepjax.experts.estimators import Features, ModelReader, transform, unwrap
-from sleepjax.experts.panel import Inputs, are_unnamed
+from sleepjax.experts.estimators import Features, as_fitted, transform, unwrap
+from sleepjax.experts.panel import are_unnamed
 from sleepjax.experts.table import row_blocks
 from sleepjax.io.dataset import Dataset
 from sleepjax.io.encoding import check_same_encoding
@@ -93,16 +93,15 @@ def _row_hashes(features: np.ndarray) -> np.ndarray:
     return np.concatenate([pd.util.hash_pandas_object(pd.DataFrame(block), index=False) for block in blocks])
 
 
-def check_not_fitted_on(reader: ModelReader) -> None:
-    """Refuse an estimator whose insides show that it was fitted on the reader's data."""
-    data = reader.data
+def check_not_fitted_on(name: str, model: "BaseEstimator", data: Dataset, features: np.ndarray) -> None:
+    """Refuse an estimator whose insides show that it was fitted on `data`, which it is given as these `features`."""
     try:
-        seen = _has_seen(reader.model, reader.features(Inputs.of(data), slice(None)), data.rows)
+        seen = _has_seen(model, as_fitted(name, model, features.copy(), data), data.rows)
     except (ValueError, TypeError, AttributeError):  # Its insides are not understood, or its predictions will fail too.
         return
     if seen:
         raise InputError(
-            f"{reader.name} was fitted on rows of {data.name}, so its loss there would be far too low. Use train, test "
+            f"{name} was fitted on rows of {data.name}, so its loss there would be far too low. Use train, test "
             "= data.split(); fit on the first and evaluate on the second. If the rows are separate records that "
             "happen to repeat, pass allow_repeats=True."
         )

@@ -1,13 +1,12 @@
 """Experts from fitted models: a user's own, or a few from scikit-learn that suit most tables."""
 
-import contextlib
 import copy
 import dataclasses
 import math
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -15,15 +14,9 @@ import numpy as np
 from sleepjax.errors import InputError, check_choice, check_count
 from sleepjax.experts.base import Held, Thresholded, check_size, needs_holding
 from sleepjax.experts.estimators import ModelReader, check_estimator, is_estimator, is_library_code, unwrap
-from sleepjax.experts.forecast import (
-    Forecast,
-    Loss,
-    confidence_from_agreement,
-    confidence_from_spread,
-    significantly_lower,
-)
+from sleepjax.experts.forecast import Forecast, Loss, significantly_lower, with_confidence
 from sleepjax.experts.leakage import check_not_fitted_on
-from sleepjax.experts.panel import Inputs, NewRows, Panel, are_unnamed
+from sleepjax.experts.panel import NewRows, Panel, are_unnamed, encode_new_rows
 from sleepjax.io.dataset import Dataset
 from sleepjax.io.encoding import check_read_alike
 
@@ -80,7 +73,6 @@ class FromModels(Thresholded):
     thresholds: Sequence[float] | float | None = None
     missing: str | None = dataclasses.field(default=None, kw_only=True)
     allow_repeats: bool = dataclasses.field(default=False, kw_only=True)
-    judges_new_rows = True
 
     def __post_init__(self) -> None:
         if needs_holding(self.models):
@@ -105,78 +97,61 @@ class FromModels(Thresholded):
         return not all(is_estimator(model.value) and is_library_code(model.value) for model in self.models)
 
     def panel(self, data: Dataset, loss: Loss) -> Panel:
-        readers = [self._reader(model, data, loss) for model in self.models]
-        return _ModelPanel(data, loss, readers, may_fill=self.missing is None)
+        readers = [ModelReader(model.name, model.value, data, self.kind, self.classes) for model in self.models]
+        keep_missing = [self._keeps_missing(model, data, loss) for model in self.models]
+        for model, keeps in zip(self.models, keep_missing, strict=True):
+            if is_estimator(model.value) and not self.allow_repeats:
+                check_not_fitted_on(model.name, model.value, data, data.with_gaps() if keeps else data.features)
+        forecasts = partial(self._forecasts, readers, keep_missing, data, loss)
+        names = [model.name for model in self.models]
+        return Panel(data, loss, names, forecasts, confidence_is_inverse_spread=data.task == "regression")
 
-    def _reader(self, model: Held, data: Dataset, loss: Loss) -> ModelReader:
-        """The model's reader, with the choice of what it gets in missing cells."""
+    def _keeps_missing(self, model: Held, data: Dataset, loss: Loss) -> bool:
+        """Whether the model gets NaN in the missing cells, and not the values that fill them."""
+        if self.missing is not None:
+            return self.missing == "keep"
+        has_imputer = any(hasattr(step, "missing_values") for step in unwrap(model.value)[0])
+        expects_missing = has_imputer or hasattr(model.value, "feature_names_in_")
+        if data.missing is None:
+            return expects_missing
 
-        def reader(keep_missing: bool) -> ModelReader:
-            return ModelReader(model.name, model.value, data, self.kind, self.classes, keep_missing)
-
-        def losses(keep_missing: bool) -> np.ndarray | None:
+        def losses(keeps: bool) -> np.ndarray | None:
+            reader = ModelReader(model.name, model.value, data, self.kind, self.classes)
             try:
-                forecast = loss.decide(reader(keep_missing).forecast(Inputs.of(data)))
-                return loss.of(model.name, forecast, data.targets, data.classes)
+                forecast = loss.decide(reader.forecast(data.with_gaps() if keeps else data.features))
+                return loss.of(model.name, forecast, data.targets)
             except InputError:
                 return None
 
-        keep_missing = _expects_missing(model.value) if self.missing is None else self.missing == "keep"
-        if self.missing is None and data.missing is not None:
-            expected, other = losses(keep_missing), losses(not keep_missing)
-            if other is not None and (expected is None or significantly_lower(other, expected)):
-                keep_missing = not keep_missing
-        if is_estimator(model.value) and not self.allow_repeats:
-            check_not_fitted_on(reader(keep_missing))
-        return reader(keep_missing)
+        expected, other = losses(expects_missing), losses(not expects_missing)
+        other_is_better = other is not None and (expected is None or significantly_lower(other, expected))
+        return not expects_missing if other_is_better else expects_missing
 
+    def _forecasts(
+        self, readers: list[ModelReader], keep_missing: list[bool], data: Dataset, loss: Loss, new: NewRows
+    ) -> Iterator[Forecast]:
+        filled, missing = encode_new_rows(data, self._in_fitted_order(data, new))
 
-class _ModelPanel(Panel):
-    """With `may_fill`, a model that fails on the missing cells of new rows is asked again with them filled in."""
-
-    def __init__(self, data: Dataset, loss: Loss, readers: list[ModelReader], may_fill: bool) -> None:
-        super().__init__(data, loss, (reader.name for reader in readers))
-        self._readers = readers
-        self._may_fill = may_fill
-
-    @property
-    def confidence_is_inverse_spread(self) -> bool:
-        return self.data.task == "regression"
-
-    def forecasts(self, new: NewRows = None) -> Iterator[Forecast]:
-        rows = Inputs.of(self.data, self._in_fitted_order(new))
-        if self.data.task != "regression":
-            for reader in self._readers:
-                yield self.loss.decide(self._ask(reader, rows))
-            return
-        forecasts = [self._ask(reader, rows) for reader in self._readers]
-        agreement = confidence_from_agreement([forecast.predicted for forecast in forecasts])
-        for forecast in forecasts:
-            confidence = agreement if forecast.spread is None else confidence_from_spread(forecast.spread)
-            yield forecast._replace(confidence=confidence)
-
-    def _ask(self, reader: ModelReader, rows: Inputs) -> Forecast:
-        if self._may_fill and rows.missing is not None and rows.missing is not self.data.missing:
-            with contextlib.suppress(InputError):
+        def ask(reader: ModelReader, keeps: bool) -> Forecast:
+            rows = np.where(missing, np.nan, filled) if keeps and missing is not None else filled
+            try:
                 return reader.forecast(rows)._replace(spread=reader.spread(rows))
-            rows = rows._replace(missing=None)
-        return reader.forecast(rows)._replace(spread=reader.spread(rows))
+            except InputError:
+                if rows is filled or self.missing == "keep" or missing is data.missing:
+                    raise
+            return ask(reader, keeps=False)  # It fails on the missing cells of new rows.
 
-    def _in_fitted_order(self, new: Any) -> NewRows:
+        return with_confidence(map(ask, readers, keep_missing), loss)
+
+    def _in_fitted_order(self, data: Dataset, new: Any) -> NewRows:
         """New rows with names, in the order of a model's own columns, if the data's columns have no names to go by."""
-        if not hasattr(new, "keys") or not are_unnamed(self.data.feature_names):
+        if not hasattr(new, "keys") or not are_unnamed(data.feature_names):
             return new
-        for reader in self._readers:
-            names = list(getattr(reader.model, "feature_names_in_", ()))
-            if len(names) == len(self.data.feature_names) and set(names) == set(new.keys()):
+        for model in self.models:
+            names = list(getattr(model.value, "feature_names_in_", ()))
+            if len(names) == len(data.feature_names) and set(names) == set(new.keys()):
                 return new[names] if hasattr(new, "iloc") else {name: new[name] for name in names}
         return new
-
-
-def _expects_missing(model: object) -> bool:
-    """Whether `model` seems to have been fitted on raw rows, and not on a data set's filled `features`."""
-    has_imputer = any(hasattr(step, "missing_values") for step in unwrap(model)[0])
-    return has_imputer or hasattr(model, "feature_names_in_")
 
 
 def _hold(given: object) -> tuple[Held, ...]:

@@ -1,10 +1,10 @@
-"""Predictors that can be asked about rows, the experts that are made of them, and a rule to take away."""
+"""The `Panel` of predictors that can be asked about rows, and the `Rule` that each of their experts follows."""
 
 import dataclasses
 import itertools
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,104 +13,141 @@ from sleepjax.errors import InputError, check_numbers
 from sleepjax.experts.forecast import Forecast, Loss, decode_labels
 from sleepjax.experts.table import LEVELS, ExpertTable
 from sleepjax.io.dataset import Dataset, as_pandas
-from sleepjax.io.encoding import encode_rows, fill_value
+from sleepjax.io.encoding import Encoded, encode_rows, fill_value
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # Rows of features as a user gives them, or for `FromScores` of scores. None stands for the data's own rows.
-NewRows: TypeAlias = "Dataset | pd.DataFrame | Inputs | Mapping[str, ArrayLike] | ArrayLike | None"
+NewRows: TypeAlias = "Dataset | pd.DataFrame | Encoded | Mapping[str, ArrayLike] | ArrayLike | None"
+# From such rows to each predictor's forecast in turn, so that only one matrix of scores need be held at a time. A saved
+# rule holds one, so it is a `partial` and no closure, whose bytecode would tie the file to one version of Python.
+Forecaster: TypeAlias = Callable[[NewRows], Iterator[Forecast]]
 
 # The share of rows below each level. They are evenly spaced in log odds, so finest where a threshold is most sensitive.
 _LEVEL_QUANTILES = 1 / (1 + np.exp(-np.linspace(-5, 3, LEVELS - 1)))
 
 
-class Expert(NamedTuple):
-    """A predictor, and where it predicts: above a `threshold`, or else where one of its own functions says.
+@dataclasses.dataclass(frozen=True, repr=False)
+class Rule:
+    """Call it on new rows of features, or for `FromScores` on new scores, for a prediction or None for each row.
+
+    `Abstention.rule` makes one. `pickle` and `joblib` save it with its models, and with the rows that it was chosen on.
 
     Attributes:
-        predictor: its number in the panel.
-        threshold: on `Forecast.confidence`.
-        function: a column of `Forecast.accepts`.
+        name: the rule in words.
+        threshold: it predicts where its model's confidence is above this. None if it abstains by another rule.
+        predictor: the number of its model.
     """
 
     name: str
+    threshold: float | None
     predictor: int
-    threshold: float | None = None
-    function: int | None = None
+    _function: int  # without a threshold, the column of `Forecast.accepts` that it goes by
+    _data: Dataset
+    _forecasts: Forecaster
+
+    def __call__(self, new: NewRows) -> np.ndarray:
+        answers, _, defers = self._decide(new)
+        return np.where(defers, np.array(None), answers.astype(object))
+
+    def decisions(self, new: NewRows) -> "pd.DataFrame":
+        """For each row, the model's `answer`, its `confidence` if it states one, and whether to `defer` instead."""
+        import pandas as pd
+
+        answers, confidence, defers = self._decide(new)
+        index = new.index if isinstance(new, pd.DataFrame | Dataset) else None
+        return pd.DataFrame({"answer": answers, "confidence": confidence, "defer": defers}, index)
+
+    def _decide(self, new: NewRows) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        forecast = next(itertools.islice(self._forecasts(new), self.predictor, None))
+        answers = decode_labels(forecast.predicted, self._data.classes)
+        return answers, forecast.confidence, ~who_predicts([self], forecast)[:, 0]
+
+    def __repr__(self) -> str:
+        return f"<Rule: {self.name}>"
+
+    def __reduce__(self) -> tuple[Callable[[bytes], "Rule"], tuple[bytes]]:
+        """Users' models and losses may be lambdas or a notebook's functions, which cloudpickle saves by value."""
+        import cloudpickle
+
+        return Rule._from_bytes, (cloudpickle.dumps(vars(self)),)
+
+    @staticmethod
+    def _from_bytes(saved: bytes) -> "Rule":
+        return Rule(**pickle.loads(saved))
 
 
-def who_predicts(experts: Sequence[Expert], forecast: Forecast) -> np.ndarray:
+def who_predicts(experts: Sequence[Rule], forecast: Forecast) -> np.ndarray:
     """(rows, experts): where each of some experts of one predictor predicts, given that predictor's forecast."""
     if experts[0].threshold is None:
         assert forecast.accepts is not None
-        return forecast.accepts[:, np.array([expert.function for expert in experts])]
+        return forecast.accepts[:, np.array([expert._function for expert in experts])]
     assert forecast.confidence is not None
     thresholds = np.array([expert.threshold for expert in experts], forecast.confidence.dtype)
     return forecast.confidence[:, None] > thresholds
 
 
+@dataclasses.dataclass(eq=False)
 class Panel:
-    """The predictors of one family, bound to one data set. Each family has a subclass that defines `forecasts`.
+    """The predictors of one family, bound to one data set.
 
-    A panel is asked about the data's own rows first. Those fix how each model's outputs are read, its experts and its
-    levels of confidence, so that new rows are treated in the same way.
+    It is asked about the data's own rows first. Those fix how each model's outputs are read, its experts and its levels
+    of confidence, so that new rows are treated in the same way.
 
     Attributes:
         names: of the predictors.
-        experts: a list for each predictor. It stays empty if the experts are factored.
+        judges_new_rows: whether `forecasts` can be asked about other rows than the data's own.
         always_predicts: whether each predictor has a prediction even on rows where its experts abstain.
+        confidence_is_inverse_spread: whether each confidence is 1 over a standard deviation, in the labels' units.
+        experts: a list for each predictor. It stays empty if the experts are factored.
+        level_bounds: for each predictor, the confidences between its `LEVELS`. It stays empty if they state none.
     """
 
-    always_predicts = True
+    data: Dataset
+    loss: Loss
+    names: list[str]
+    forecasts: Forecaster
+    judges_new_rows: bool = True
+    always_predicts: bool = True
+    confidence_is_inverse_spread: bool = False
+    experts: list[list[Rule]] = dataclasses.field(default_factory=list)
+    level_bounds: list[list[float]] = dataclasses.field(default_factory=list)
 
-    def __init__(self, data: Dataset, loss: Loss, names: Iterable[str]) -> None:
-        self.data = data
-        self.loss = loss
-        self.names = list(names)
-        self.experts: list[list[Expert]] = []
-        self._level_bounds: list[np.ndarray] = []
+    def rule(self, name: str, predictor: int, threshold: float | None, function: int = 0) -> Rule:
+        return Rule(name, threshold, predictor, function, self.data, self.forecasts)
 
-    @property
-    def confidence_is_inverse_spread(self) -> bool:
-        """Whether each confidence is 1 over a standard deviation, in the labels' units."""
-        return False
-
-    def forecasts(self, new: NewRows = None) -> Iterator[Forecast]:
-        """Each predictor's forecast in turn, so that only one matrix of scores need be held at a time."""
-        raise NotImplementedError
-
-    def add(self, experts: list[Expert], forecast: Forecast) -> None:
-        """Record the next predictor's experts, and fix its levels by its `forecast` on the data's own rows."""
-        self.experts.append(experts)
+    def add(self, experts: list[tuple[str, float | None]], forecast: Forecast) -> None:
+        """Record the next predictor's experts by name and threshold, and fix its levels by the data's own rows."""
+        predictor = len(self.experts)
+        self.experts.append([self.rule(name, predictor, gamma, place) for place, (name, gamma) in enumerate(experts)])
         if forecast.confidence is not None:
-            self._level_bounds.append(np.array(thresholds_at(forecast.confidence, _LEVEL_QUANTILES)))
+            self.level_bounds.append(thresholds_at(forecast.confidence, _LEVEL_QUANTILES))
 
     def accepts(self, forecasts: Sequence[Forecast]) -> np.ndarray:
         """(rows, functions): which of the table's abstention functions predict, given every predictor's forecast."""
+        if not self.experts:  # Factored predictors all have the same functions.
+            return np.asarray(forecasts[0].accepts)
         pairs = zip(self.experts, forecasts, strict=True)
         return np.concatenate([who_predicts(experts, forecast) for experts, forecast in pairs], axis=1)
 
     def levels(self, predictor: int, forecast: Forecast) -> np.ndarray:
         """(rows,): a predictor's confidence, binned into `LEVELS`."""
         assert forecast.confidence is not None
-        return np.searchsorted(self._level_bounds[predictor], forecast.confidence).astype(np.uint8)
+        return np.searchsorted(self.level_bounds[predictor], forecast.confidence).astype(np.uint8)
 
 
-def experts_of(table: ExpertTable) -> list[Expert]:
+def experts_of(table: ExpertTable) -> list[Rule]:
     """All of a table's experts, in its order."""
-    if table.panel is not None and table.panel.experts:
-        return list(itertools.chain(*table.panel.experts))
-    return [
-        Expert(f"predictor {member}, function {function}", int(table.predictor_of(number)), function=function)
-        for number, (function, member) in enumerate(np.ndindex(table.functions, table.members))
+    return list(itertools.chain(*table.panel.experts)) or [
+        table.panel.rule(f"predictor {member}, function {function}", member, None, function)
+        for function, member in np.ndindex(table.functions, table.members)
     ]
 
 
-def threshold_expert(name: str, predictor: int, threshold: float) -> Expert:
-    """The expert that predicts with the predictor called `name` where its confidence is above `threshold`."""
+def threshold_name(model: str, threshold: float) -> str:
     when = {-np.inf: "always", np.inf: "never"}.get(threshold, f"confidence > {threshold:.5g}")
-    return Expert(f"{name}, {when}", predictor, threshold)
+    return f"{model}, {when}"
 
 
 def thresholds_at(confidence: np.ndarray, quantiles: Iterable[float]) -> list[float]:
@@ -138,98 +175,30 @@ def threshold_excluding(values: np.ndarray, count: int) -> float:
     return float(above if above < high else low)
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
-class Rule:
-    """Call it on new rows of features, or for `FromScores` on new scores, for a prediction or None for each row.
+def encode_new_rows(data: Dataset, new: NewRows) -> tuple[np.ndarray, np.ndarray | None]:
+    """The `features` and `missing` of new rows, as `data` has its own.
 
-    `Abstention.rule` makes one. `pickle` and `joblib` save it with its models, and with the rows that it was chosen on.
+    The rows are a data set, a DataFrame as the file had them, or encoded numbers. A dict or a Series is one row, and so
+    is a vector, unless there is one feature.
     """
-
-    _panel: Panel
-    _expert: Expert
-
-    @property
-    def name(self) -> str:
-        """The rule in words."""
-        return self._expert.name
-
-    @property
-    def threshold(self) -> float | None:
-        """It predicts where its model's confidence is above this. None if it abstains by another rule."""
-        return self._expert.threshold
-
-    def __call__(self, new: NewRows) -> np.ndarray:
-        answers, _, defers = self._decide(new)
-        return np.where(defers, np.array(None), answers.astype(object))
-
-    def decisions(self, new: NewRows) -> "pd.DataFrame":
-        """For each row, the model's `answer`, its `confidence` if it states one, and whether to `defer` instead."""
+    if new is None:
+        return data.features, data.missing
+    if isinstance(new, Dataset) and new.feature_names != data.feature_names:
+        raise InputError(f"{new.name} has other features than {data.name}. Load it with like=.")
+    if isinstance(new, Dataset | Encoded):
+        return new.features, new.missing
+    rows = as_pandas(new)
+    if hasattr(rows, "keys"):
         import pandas as pd
 
-        answers, confidence, defers = self._decide(new)
-        index = new.index if isinstance(new, pd.DataFrame | Dataset) else None
-        return pd.DataFrame({"answer": answers, "confidence": confidence, "defer": defers}, index)
-
-    def _decide(self, new: NewRows) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-        forecast = next(itertools.islice(self._panel.forecasts(new), self._expert.predictor, None))
-        answers = decode_labels(forecast.predicted, self._panel.data.classes)
-        return answers, forecast.confidence, ~who_predicts([self._expert], forecast)[:, 0]
-
-    def __repr__(self) -> str:
-        return f"<Rule: {self.name}>"
-
-    def __reduce__(self) -> tuple[Callable[[bytes], "Rule"], tuple[bytes]]:
-        """Users' models and losses may be lambdas or a notebook's functions, which cloudpickle saves by value."""
-        import cloudpickle
-
-        return Rule._from_bytes, (cloudpickle.dumps(vars(self)),)
-
-    @staticmethod
-    def _from_bytes(saved: bytes) -> "Rule":
-        return Rule(**pickle.loads(saved))
-
-
-class Inputs(NamedTuple):
-    """The rows that a panel is asked about, encoded as the data set's own are.
-
-    Attributes:
-        features: (rows, features) with missing cells filled in.
-        missing: (rows, features) which cells were missing; None if none was.
-    """
-
-    features: np.ndarray
-    missing: np.ndarray | None
-
-    @staticmethod
-    def of(data: Dataset, new: NewRows = None) -> "Inputs":
-        """The rows of `data`, or `new` ones: a data set, a DataFrame or dict as the file had them, or encoded numbers.
-
-        A vector is one row, unless there is one feature.
-        """
-        if new is None:
-            return Inputs(data.features, data.missing)
-        if isinstance(new, Inputs):
-            return new
-        if isinstance(new, Dataset):
-            if new.feature_names != data.feature_names:
-                raise InputError(f"{new.name} has other features than {data.name}. Load it with like=.")
-            return Inputs(new.features, new.missing)
-        rows = as_pandas(new)
-        if hasattr(rows, "keys"):
-            frame = _as_frame(rows)
-            if data.schema is not None:
-                return Inputs(*encode_rows(data, frame)[:2])
-            if set(data.feature_names) <= set(frame.columns):
-                rows = frame[list(data.feature_names)]
-            elif not are_unnamed(data.feature_names):
-                raise InputError(f"The new rows must have the columns {', '.join(data.feature_names):.200}.")
-        return _from_numbers(data, rows)
-
-    def matrix(self, block: slice, keep_missing: bool) -> np.ndarray:
-        """A writable copy of some rows, with NaN in the missing cells if `keep_missing`."""
-        if keep_missing and self.missing is not None:
-            return np.where(self.missing[block], np.nan, self.features[block])
-        return self.features[block].copy()
+        frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame([dict(rows)])
+        if data.schema is not None:
+            return encode_new_rows(data, encode_rows(data, frame))
+        if set(data.feature_names) <= set(frame.columns):
+            rows = frame[list(data.feature_names)]
+        elif not are_unnamed(data.feature_names):
+            raise InputError(f"The new rows must have the columns {', '.join(data.feature_names):.200}.")
+    return _from_numbers(data, rows)
 
 
 def are_unnamed(feature_names: tuple[str, ...]) -> bool:
@@ -237,14 +206,7 @@ def are_unnamed(feature_names: tuple[str, ...]) -> bool:
     return feature_names == tuple(f"x{index}" for index in range(len(feature_names)))
 
 
-def _as_frame(rows: Any) -> "pd.DataFrame":
-    """A DataFrame, or one row as a dict or a Series, as a DataFrame."""
-    import pandas as pd
-
-    return rows if isinstance(rows, pd.DataFrame) else pd.DataFrame([dict(rows)])
-
-
-def _from_numbers(data: Dataset, rows: ArrayLike) -> Inputs:
+def _from_numbers(data: Dataset, rows: ArrayLike) -> tuple[np.ndarray, np.ndarray | None]:
     """Rows that are already encoded, in which NaN marks a missing cell."""
     width = len(data.feature_names)
     try:
@@ -258,4 +220,4 @@ def _from_numbers(data: Dataset, rows: ArrayLike) -> Inputs:
     missing = np.isnan(matrix)
     for column in np.flatnonzero(missing.any(0)).tolist():
         matrix[missing[:, column], column] = fill_value(data, column)
-    return Inputs(check_numbers("The features", matrix), missing if missing.any() else None)
+    return check_numbers("The features", matrix), missing if missing.any() else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -90,17 +90,17 @@ class ExpertTable:
     levels: Any
     offers: Any
     exact_regions: bool = static()
-    panel: ClassVar["Panel | None"] = None
+    panel: ClassVar["Panel"]
 
     @staticmethod
     def of(
+        panel: "Panel",
         errors: np.ndarray,
         pattern: np.ndarray,
         accepts: np.ndarray,
         predictor: np.ndarray | None = None,
         region: np.ndarray | None = None,
         levels: np.ndarray | None = None,
-        panel: "Panel | None" = None,
         by_pattern: RowGroups | None = None,
     ) -> "ExpertTable":
         """The table of factored experts, or with `predictor` of unfactored ones, whose patterns `region` may group.
@@ -113,21 +113,33 @@ class ExpertTable:
             predictor = np.zeros(accepts.shape[1], np.int32)
         if region is None:
             region = np.arange(len(accepts))
-        if predictor is None:
-            found = _factored_means(errors, accepts, by_pattern or RowGroups(pattern, len(accepts)))
+        members = errors.shape[1]
+        if predictor is None:  # Each pattern is a region, where a predictor has one mean with every function.
+            by_pattern = by_pattern or RowGroups(pattern, len(accepts))
+            totals = np.zeros((len(accepts), members))
+            totals[by_pattern.present] = by_pattern.sums(errors)
+            counts = accepts * by_pattern.sizes[:, None]
+            means = totals / np.maximum(counts.max(1, keepdims=True), 1)
+            best = np.where(accepts.any(1), means.min(1), np.inf)
+            leader = accepts.argmax(1) * members + means.argmin(1)
+            total_error = (accepts.T.astype(float) @ totals).ravel()
+            rows_predicted = np.repeat(counts.sum(0), members)
         else:
-            found = _unfactored_means(errors, pattern, accepts, predictor, region)
+            totals, counts = _sums_by_region(errors, pattern, accepts, predictor, region)
+            means = totals / np.maximum(counts, 1)
+            best, leader = _best_by_pattern(means, accepts, region)
+            total_error, rows_predicted = totals.sum(0), counts.sum(0)
         table = ExpertTable(
             errors=errors,
             pattern=pattern.astype(np.int32, copy=False),
             accepts=accepts,
             region=region.astype(np.int32),
             predictor=None if predictor is None else predictor.astype(np.int32),
-            means=found.means.astype(np.float32),
-            best=found.best.astype(np.float32),
-            leader=found.leader.astype(np.int32),
-            error_rate=(found.total_error / len(errors)).astype(np.float32),
-            abstention_rate=(1 - found.rows_predicted / len(errors)).astype(np.float32),
+            means=means.astype(np.float32),
+            best=best.astype(np.float32),
+            leader=leader.astype(np.int32),
+            error_rate=(total_error / len(errors)).astype(np.float32),
+            abstention_rate=(1 - rows_predicted / len(errors)).astype(np.float32),
             levels=levels,
             offers=None if levels is None or predictor is None else first_experts(accepts, predictor),
             exact_regions=len(np.unique(region)) == len(accepts),
@@ -177,36 +189,10 @@ class ExpertTable:
         return int(self.subsets.sum()) == self.functions
 
 
-class _Means(NamedTuple):
-    """`means`, `best` and `leader` as in `ExpertTable`, and two sums for each expert."""
-
-    means: np.ndarray
-    best: np.ndarray
-    leader: np.ndarray
-    total_error: np.ndarray
-    rows_predicted: np.ndarray
-
-
-def _factored_means(errors: np.ndarray, accepts: np.ndarray, by_pattern: RowGroups) -> _Means:
-    """Each pattern is a region, and a predictor has one mean there with every function that predicts."""
-    members = errors.shape[1]
-    totals = np.zeros((len(accepts), members))
-    totals[by_pattern.present] = by_pattern.sums(errors)
-    counts = accepts * by_pattern.sizes[:, None]
-    means = totals / np.maximum(counts.max(1, keepdims=True), 1)
-    return _Means(
-        means=means,
-        best=np.where(accepts.any(1), means.min(1), np.inf),
-        leader=accepts.argmax(1) * members + means.argmin(1),
-        total_error=(accepts.T.astype(float) @ totals).ravel(),
-        rows_predicted=np.repeat(counts.sum(0), members),
-    )
-
-
-def _unfactored_means(
+def _sums_by_region(
     errors: np.ndarray, pattern: np.ndarray, accepts: np.ndarray, predictor: np.ndarray, region: np.ndarray
-) -> _Means:
-    """An expert's mean in a region is over just those of its rows on which it predicts."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """(regions, experts): each unfactored expert's total loss on the rows where it predicts, and their number."""
     regions = int(region.max()) + 1
     totals, counts = np.zeros((2, regions, accepts.shape[1]))
     for block in row_blocks(len(errors), accepts.shape[1]):
@@ -214,7 +200,10 @@ def _unfactored_means(
         by_region = RowGroups(region[pattern[block]], regions)
         totals[by_region.present] += by_region.sums(errors[block][:, predictor] * predicting)
         counts[by_region.present] += by_region.sums(predicting)
-    means = totals / np.maximum(counts, 1)
+    return totals, counts
+
+
+def _best_by_pattern(means: np.ndarray, accepts: np.ndarray, region: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     best = np.empty(len(accepts))
     leader = np.empty(len(accepts), int)
     for block in row_blocks(*accepts.shape):
@@ -223,7 +212,7 @@ def _unfactored_means(
         offered = np.where(accepts[block], means_here, np.inf)
         best[block] = offered.min(1)
         leader[block] = offered.argmin(1)
-    return _Means(means, best, leader, totals.sum(0), counts.sum(0))
+    return best, leader
 
 
 def first_experts(accepts: np.ndarray, predictor: np.ndarray) -> np.ndarray:
@@ -243,6 +232,7 @@ def group_patterns(accepts: np.ndarray, rows: np.ndarray, rows_per_region: int |
     Args:
         accepts: (patterns, experts) who predicts.
         rows: (patterns,) how many rows have each pattern.
+        rows_per_region: as for `FromModels`.
 
     >>> group_patterns(np.array([[1, 1], [0, 1], [1, 0]], bool), np.array([9, 4, 4]), 5).tolist()
     [1, 0, 0]

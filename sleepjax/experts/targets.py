@@ -13,7 +13,7 @@ import numpy as np
 
 from sleepjax.errors import InputError, check_numbers
 from sleepjax.experts.baselines import Baselines, sums_from_rank
-from sleepjax.experts.panel import Expert
+from sleepjax.experts.panel import Rule
 from sleepjax.io.files import plural
 
 CONFIDENCE = 0.95
@@ -44,7 +44,7 @@ class Target:
                 raise InputError(f"{name}= is a share between 0 and 1, as in 0.05 for 5%, not {share:g}.")
             object.__setattr__(self, name, share)
 
-    def choose(self, baselines: Baselines) -> Expert:
+    def choose(self, baselines: Baselines) -> Rule:
         """The best model and threshold that meet the target on the rows of `baselines`."""
         if not baselines.confidences:
             raise InputError("A target sets a threshold on a model's confidence, and these experts state none.")
@@ -54,7 +54,7 @@ class Target:
         return _least_error(baselines, self.max_defer)
 
 
-def _least_error(baselines: Baselines, max_defer: float) -> Expert:
+def _least_error(baselines: Baselines, max_defer: float) -> Rule:
     """The threshold with the least mean loss on its answers, of those that defer at most this share of the rows."""
     found = []
     for predictor, (values, ranks) in enumerate(baselines.ranks):
@@ -62,10 +62,10 @@ def _least_error(baselines: Baselines, max_defer: float) -> Expert:
         error = sums_from_rank(ranks, baselines.errors[:, predictor], len(values)) / answered
         excluded = int(error[(len(ranks) - answered) / len(ranks) <= max_defer].argmin())
         found.append((error[excluded], -answered[excluded], predictor, excluded))
-    return baselines.expert(*min(found)[2:])
+    return baselines.rule(*min(found)[2:])
 
 
-def _most_answers(baselines: Baselines, max_error: float, confidence: float) -> Expert:
+def _most_answers(baselines: Baselines, max_error: float, confidence: float) -> Rule:
     """The threshold that answers the most rows, of those that are shown to keep the limit."""
     rows = len(baselines.errors)
     level = (1 - confidence) / len(baselines.ranks)
@@ -86,7 +86,7 @@ def _most_answers(baselines: Baselines, max_error: float, confidence: float) -> 
             f"these {plural(rows, 'row')}. Even without a mistake that takes {needed:,} answered rows. Allow more "
             "error, or bring more rows or better models."
         )
-    return baselines.expert(*min(found)[2:])
+    return baselines.rule(*min(found)[2:])
 
 
 def _pilot_rows(rows: int) -> int:

@@ -18,10 +18,10 @@ from jax import Array, lax
 from numpy.typing import ArrayLike
 
 from sleepjax.errors import InputError, check_choice, check_count, check_numbers
-from sleepjax.experts.base import MAX_EXPERTS, Held, Unfactored, check_size
+from sleepjax.experts.base import MAX_EXPERTS, Experts, Held, check_size, checked_region_size
 from sleepjax.experts.forecast import Forecast, Loss, LossFunction
 from sleepjax.experts.leakage import TrainingRows, kept_in_order, sorted_by_class
-from sleepjax.experts.panel import Expert, Inputs, NewRows, Panel
+from sleepjax.experts.panel import NewRows, Panel, encode_new_rows
 from sleepjax.experts.table import row_blocks
 from sleepjax.io.dataset import Dataset
 from sleepjax.protocol.axes import Axis, find_axes
@@ -108,14 +108,14 @@ class Networks(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Trained(Unfactored):
+class Trained(Experts):
     """What `train` gives. Expert `i * len(costs) + j` is initialisation i with its rejector for cost j."""
 
+    rows_per_region: int | str | None = dataclasses.field(default=None, kw_only=True)
     networks: Held
     costs: tuple[float, ...]
     trained_on: TrainingRows
     allow_repeats: bool = False
-    judges_new_rows = True
 
     def check_data(self, data: Dataset, loss: Loss) -> None:
         self.trained_on.check_layout(data)
@@ -123,30 +123,23 @@ class Trained(Unfactored):
         check_size(data, self.networks.value.rejectors.bias.size)
 
     def panel(self, data: Dataset, loss: Loss) -> Panel:
-        return _NetworkPanel(data, loss, self.networks.value)
+        networks = self.networks.value
+        names = [f"network {number}" for number in range(len(networks.rejectors.bias))]
+        return Panel(data, loss, names, partial(_forecasts, networks, data, loss))
 
-    def experts_for(self, name: str, predictor: int, forecast: Forecast) -> list[Expert]:
-        return [
-            Expert(f"{name}, rejector for cost {cost:g}", predictor, function=number)
-            for number, cost in enumerate(self.costs)
-        ]
+    def experts_for(self, name: str, forecast: Forecast) -> list[tuple[str, float | None]]:
+        return [(f"{name}, rejector for cost {cost:g}", None) for cost in self.costs]
 
 
-class _NetworkPanel(Panel):
-    def __init__(self, data: Dataset, loss: Loss, networks: Networks) -> None:
-        super().__init__(data, loss, (f"network {number}" for number in range(len(networks.rejectors.bias))))
-        self._networks = networks
-
-    def forecasts(self, new: NewRows = None) -> Iterator[Forecast]:
-        networks = self._networks
-        features = networks.features.apply(Inputs.of(self.data, new).features)
-        width = max(max(layer.weights.shape[1:]) for layer in networks.layers)
-        for number in range(len(self.names)):
-            layers, rejectors = jax.tree.map(itemgetter(number), (networks.layers, networks.rejectors))
-            blocks = row_blocks(len(features), width)
-            parts = [_evaluate(layers, rejectors, features[block], networks.mistakes) for block in blocks]
-            outputs, r = map(np.concatenate, zip(*parts, strict=True))
-            yield _forecast(outputs, networks.targets, self.loss)._replace(confidence=r.mean(1), accepts=r > 0)
+def _forecasts(networks: Networks, data: Dataset, loss: Loss, new: NewRows) -> Iterator[Forecast]:
+    features = networks.features.apply(encode_new_rows(data, new)[0])
+    width = max(max(layer.weights.shape[1:]) for layer in networks.layers)
+    for number in range(len(networks.rejectors.bias)):
+        layers, rejectors = jax.tree.map(itemgetter(number), (networks.layers, networks.rejectors))
+        blocks = row_blocks(len(features), width)
+        parts = [_evaluate(layers, rejectors, features[block], networks.mistakes) for block in blocks]
+        outputs, r = map(np.concatenate, zip(*parts, strict=True))
+        yield _forecast(outputs, networks.targets, loss)._replace(confidence=r.mean(1), accepts=r > 0)
 
 
 def train(
@@ -198,7 +191,7 @@ def train(
         )
     costs = check_numbers("cost", cost.values if isinstance(cost, Axis) else cost, 0, 1e20, (0, 1)).ravel()
     check_choice("allow_repeats", allow_repeats, (True, False))
-    Unfactored(rows_per_region=rows_per_region)  # A bad value is refused before the training.
+    checked_region_size(rows_per_region)  # A bad value is refused before the training.
     check_count("The number of training rows", len(data), low=8)
     networks = _fit_networks(
         data,
@@ -263,7 +256,7 @@ def _fit_networks(
         raise InputError(f"Training diverged with learning_rate={rate:g}. Lower it.")
 
     losses = [
-        loss.of("A network", _forecast(output, target_scaling, loss), data.targets[rows], data.classes)
+        loss.of("A network", _forecast(output, target_scaling, loss), data.targets[rows])
         for output, rows in zip(outputs, held_out, strict=True)
     ]
     rejectors = fit_rejectors(activations, np.array(losses, np.float32), costs.astype(np.float32))

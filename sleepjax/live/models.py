@@ -10,9 +10,9 @@ from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
 from sleepjax.errors import InputError, check_numbers, unknown_name
-from sleepjax.experts.forecast import Forecast, Loss, decode_labels
+from sleepjax.experts.forecast import Forecast, decode_labels
 from sleepjax.experts.given import FromScores
-from sleepjax.experts.panel import Inputs, NewRows, Panel
+from sleepjax.experts.panel import NewRows, encode_new_rows
 from sleepjax.experts.table import ExpertTable, first_experts
 from sleepjax.live.rounds import ExpertRounds, Regions, Shown, features_of, mask_of, refuse_given
 from sleepjax.problems.abstention.environment import Abstention
@@ -25,7 +25,7 @@ class ModelRounds(ExpertRounds):
     """It poses the environment's own problem, so a learner starts and chooses as it does in a simulation.
 
     Attributes:
-        panel: the predictors; None if they cannot judge new inputs, so that the user must say who predicts.
+        panel: the predictors. If they cannot judge new inputs, the user must say who predicts.
         pending: for the present input, (predictors,) the predictions and (predictors, classes) their loss under each
             class. Saved files hold it as a plain pair.
     """
@@ -39,9 +39,8 @@ class ModelRounds(ExpertRounds):
             )
         referee = dataclasses.replace(instance, order="resampled").referee(needs, horizon)
         self.data = env.data
-        self.loss = Loss.on(env.data, env.loss, env.scale)
         self.table: ExpertTable = instance.table
-        self.panel = self.table.panel if env.experts.judges_new_rows else None
+        self.panel = self.table.panel
         self.takes_scores = isinstance(env.experts, FromScores)
         self.predictors = self.table.errors.shape[1]
 
@@ -76,7 +75,7 @@ class ModelRounds(ExpertRounds):
     ) -> Shown:
         refuse_given("under abstention", awake=awake, graph=graph)
         checked_cost = self._checked_cost(cost)
-        if self.panel is None:
+        if not self.panel.judges_new_rows:
             refuse_given("for experts that hold no model", scores=scores)
             if accepts is None or self.layout.levels:
                 raise InputError(
@@ -85,9 +84,9 @@ class ModelRounds(ExpertRounds):
             return self._shown(mask_of("accepts", accepts, self.layout.functions), features, checked_cost)
 
         refuse_given("for these experts", accepts=accepts, scores=None if self.takes_scores else scores)
-        forecasts = self._ask(self.panel, scores if self.takes_scores else features)
+        forecasts = self._ask(scores if self.takes_scores else features)
         if not self.takes_scores:
-            features = Inputs.of(self.data, features).features[0]
+            features = encode_new_rows(self.data, features)[0][0]
         predicting = self.panel.accepts(forecasts)
         shown = self._shown(predicting[0], features, checked_cost)
         self.pending = np.array([one.predicted[0] for one in forecasts], float), self._losses_by_class(forecasts)
@@ -99,7 +98,7 @@ class ModelRounds(ExpertRounds):
 
     def prediction(self, action: int) -> Hashable:
         """The label or number that expert `action` predicts on the present input."""
-        if self.panel is None:
+        if not self.panel.judges_new_rows:
             return None
         predicted = self.pending[0][[self.table.predictor_of(action)]]
         classes = self.data.classes
@@ -107,12 +106,12 @@ class ModelRounds(ExpertRounds):
 
     def losses_for(self, label: ArrayLike) -> np.ndarray:
         """Each predictor's loss on the present input."""
-        if self.panel is None:
+        if not self.panel.judges_new_rows:
             raise InputError("These experts hold no model, so observe needs each one's loss and not label=.")
         predicted, losses_by_class = self.pending
         if self.data.classes is None:
             actual = np.full(self.predictors, check_numbers("label", label, ndim=0))
-            return self.loss.of("A model", Forecast(predicted), actual, None)
+            return self.panel.loss.of("A model", Forecast(predicted), actual)
         plain = np.asarray(label).tolist()
         if np.ndim(label) or plain not in self._targets:
             raise unknown_name("label", plain, self._targets)
@@ -120,7 +119,7 @@ class ModelRounds(ExpertRounds):
 
     def feedback(self, t: int, shown: Shown, action: int, losses: Any, graph: ArrayLike | None) -> Partial:
         model_losses = np.zeros(self.predictors, np.float32)
-        if losses is not None and self.panel is not None:
+        if losses is not None and self.panel.judges_new_rows:
             if np.shape(losses) != model_losses.shape:
                 raise InputError(f"observe needs label=, or a loss for each of {self.predictors} models.")
             model_losses[:] = check_numbers("The losses", losses, 0, 1)
@@ -129,11 +128,11 @@ class ModelRounds(ExpertRounds):
         more = {"levels": shown.levels, "model_losses": model_losses} if self.layout.levels else {}
         return Partial(call.func, *call.args, **call.keywords, **more)
 
-    def _ask(self, panel: Panel, new: NewRows) -> list[Forecast]:
+    def _ask(self, new: NewRows) -> list[Forecast]:
         """Each predictor's forecast on one new input."""
         if new is None:
             raise InputError(f"act needs the input's {'scores' if self.takes_scores else 'features'}=.")
-        forecasts = list(panel.forecasts(new))
+        forecasts = list(self.panel.forecasts(new))
         if (rows := len(forecasts[0].predicted)) != 1:
             raise InputError(f"act takes one input, not {rows:,}.")
         return forecasts
@@ -161,7 +160,7 @@ class ModelRounds(ExpertRounds):
             return np.zeros((self.predictors, 0))
         targets = np.arange(len(classes))
         repeated = (forecast.rows(np.zeros_like(targets)) for forecast in forecasts)
-        return np.array([self.loss.of("A model", forecast, targets, classes) for forecast in repeated], float)
+        return np.array([self.panel.loss.of("A model", forecast, targets) for forecast in repeated], float)
 
     @cached_property
     def _targets(self) -> dict[Hashable, int]:

@@ -57,7 +57,7 @@ def test_on_noise_it_reports_no_skill(cli, kind):
 
 def advice_on(kind, regression, replay=False):
     data = stream(kind, np.random.default_rng(0), 1000, regression)[0]
-    return Adviser(data, 0.5, None, replay, 0).advise(0.2)
+    return Adviser(data, 0.5, None, replay, 0).advise(0.2)[0]["advice"]
 
 
 @pytest.mark.parametrize("regression", [False, pytest.param(True, marks=pytest.mark.slow)])
@@ -80,7 +80,9 @@ def test_skill_that_fades_is_stated_as_it_is_on_the_last_rows(replay):
     rng = np.random.default_rng(0)
     features = rng.normal(size=(3000, 2))
     flipped = rng.random(3000) < np.where(np.arange(3000) < 2400, 0, 0.15)
-    advice = Adviser(sj.Dataset(features, (features[:, 0] > 0) ^ flipped), 0.5, None, replay, 0).advise(0.4)
+    advice = Adviser(sj.Dataset(features, (features[:, 0] > 0) ^ flipped), 0.5, None, replay, 0).advise(0.4)[0][
+        "advice"
+    ]
     middle, reach = map(float, re.search(r"expect to lose (\S+) \+/- (\S+)", advice).groups())
     assert 0.05 < middle - reach < 0.15 < middle + reach < 0.25
 
@@ -92,7 +94,7 @@ def test_a_file_sorted_by_label_cannot_be_replayed(cli):
 @pytest.mark.slow
 def test_a_check_that_cannot_be_made_is_mentioned():
     data = sj.Dataset(np.arange(44) % 2 * 1.0, np.arange(44) % 2)
-    assert "too few rows to check" in Adviser(data, 0.5, None, False, 0).advise(0.9)
+    assert "too few rows to check" in Adviser(data, 0.5, None, False, 0).advise(0.9)[0]["advice"]
 
 
 @pytest.mark.slow

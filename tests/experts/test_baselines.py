@@ -37,7 +37,7 @@ def test_only_a_narrow_pass_raises_the_upper_bound():
     losses = 1.0 * (np.arange(1000) < 100)
     plain, narrow, wide = (mean_interval(losses, 1000, spare) for spare in (np.inf, 0.001, 0.1))
     assert wide == pytest.approx(plain, abs=1e-4)
-    assert narrow == pytest.approx((plain.low, beta.isf(0.0025, 101, 900)), abs=1e-4)
+    assert narrow == pytest.approx((plain[0], beta.isf(0.0025, 101, 900)), abs=1e-4)
 
 
 def test_repeated_rows_count_once():

@@ -7,6 +7,7 @@ import numpy as np
 
 import sleepjax as sj
 from sleepjax.experts.base import Experts
+from sleepjax.experts.panel import Panel
 from sleepjax.experts.table import ExpertTable
 
 ROWS = 600
@@ -25,7 +26,8 @@ class Given(Experts):
     region: Any = None
 
     def tabulate(self, data, loss, rng):
-        return ExpertTable.of(self.errors, self.pattern, self.accepts, self.predictor, self.region)
+        panel = Panel(data, loss, names=[], forecasts=None, judges_new_rows=False)
+        return ExpertTable.of(panel, self.errors, self.pattern, self.accepts, self.predictor, self.region)
 
     def env(self, cost, replay=True):
         """The problem, with each row's number as its one feature."""

@@ -162,13 +162,13 @@ class Abstention(Drawable):
         (<Rule: sign, confidence > 1>, [None, 'no'])
         """
         table = self.table()
-        if table.panel is None or not self.experts.judges_new_rows:
+        if not table.panel.judges_new_rows:
             raise InputError("These experts hold nothing that could judge a new input. describe() lists what they do.")
         if any(value is not None for value in (max_error, max_defer, confidence)):
             target = Target(max_error, max_defer, confidence)
             if expert is not None or cost is not None:
                 raise InputError("A target chooses the rule by itself, so give it without an expert or a cost.")
-            return Rule(table.panel, target.choose(Baselines(table)))
+            return target.choose(Baselines(table))
         if expert is None:
             if cost is None and self.cost is None:
                 raise InputError("Give rule a cost=, or a target: max_error= or max_defer=.")
@@ -176,14 +176,14 @@ class Abstention(Drawable):
                 raise InputError("The cost is swept, so give rule the cost= that it is for.")
             cost = self._checked_cost(self.cost if cost is None else cost) + self._hidden_cost
             if table.levels is not None:  # The predictors state a confidence, so any threshold on it will do.
-                return Rule(table.panel, Baselines(table).best_threshold(cost))
+                return Baselines(table).best_threshold(cost)
             expert = int(table.mean_losses(cost).argmin())
         experts = experts_of(table)
         if isinstance(expert, str):
             names = [one.name for one in experts]
             check_choice("expert", expert, names)
             expert = names.index(expert)
-        return Rule(table.panel, experts[check_count("expert", expert, 0, len(experts) - 1)])
+        return experts[check_count("expert", expert, 0, len(experts) - 1)]
 
     def table(self, key: Key = 0, index: int = 0) -> ExpertTable:
         """What the experts of draw `index` do on every row."""
@@ -333,7 +333,7 @@ def _describe_experts(table: ExpertTable) -> "pd.DataFrame":
 
     experts = experts_of(table)
     frame = pd.DataFrame({"expert": [expert.name for expert in experts]})
-    if table.panel is not None and experts[0].threshold is not None:
+    if experts[0].threshold is not None:
         frame["model"] = [table.panel.names[expert.predictor] for expert in experts]
         frame["threshold"] = [expert.threshold for expert in experts]
     frame["coverage"] = 1 - table.abstention_rate.astype(float)
