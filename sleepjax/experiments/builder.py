@@ -16,9 +16,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import sleepjax as sj
 from sleepjax.engine.sweeps.grid import MAX_POINTS
-from sleepjax.errors import InputError, check_count, nearest_name, unknown_name
+from sleepjax.errors import InputError, check_choice, check_count, nearest_name, unknown_name
 from sleepjax.experiments.names import TOP_NAMES, find_learner, find_public, member
 from sleepjax.io.sheet import is_number
 from sleepjax.protocol.axes import Axis, Settings, find_axes, substitute
@@ -216,8 +218,7 @@ def _text(table: Table, key: str) -> str:
 
 def _check_only_keys(table: Table, *keys: str) -> None:
     for key in table:
-        if key not in keys:
-            raise unknown_name("key", key, keys)
+        check_choice("key", key, keys)
 
 
 def parameters_of(function: Callable[..., object]) -> dict[str, inspect.Parameter]:
@@ -247,9 +248,12 @@ def check_keys(function: object, keys: Iterable[str], others: Iterable[str] = ()
 
 def call(function: Any, arguments: Mapping[str, object]) -> object:
     """`function(**arguments)`. Settings keep their axes; anything else is called at each point and becomes an axis."""
-    if dataclasses.is_dataclass(function):
-        static = {field.name for field in dataclasses.fields(function) if field.metadata.get("static")}
-        arguments = {name: _hashable(value) if name in static else value for name, value in arguments.items()}
+    arguments = dict(arguments)
+    for field in dataclasses.fields(function) if dataclasses.is_dataclass(function) else ():
+        if field.name in arguments and field.metadata.get("static"):
+            arguments[field.name] = _hashable(arguments[field.name])
+        elif isinstance(first_value(arguments.get(field.name)), list) and _needs_array(function, field):
+            arguments[field.name] = at_each_point(_array, field.name, arguments[field.name])
     if isinstance(function, type) and issubclass(function, Settings):
         return function(**arguments)
     whole = _swept_by_callee(function, arguments)
@@ -297,6 +301,20 @@ def _swept_by_callee(function: object, arguments: Mapping[str, object]) -> dict[
         return {}
     others = [axis.name for axis in find_axes([value for value in arguments.values() if value is not cost])]
     return {} if cost.name in others else {"cost": cost}
+
+
+def _needs_array(owner: type, field: dataclasses.Field[object]) -> bool:
+    """Whether a user's class declares `field` as an array, which TOML cannot write. Built-in classes take lists."""
+    declared = str(field.type).lower()
+    is_own = owner.__module__.startswith("sleepjax.")
+    return not is_own and "array" in declared and not re.match(r"[\w.]*(list|tuple|sequence)\[", declared)
+
+
+def _array(name: str, values: object) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise InputError(f"{name} is declared as an array, so its rows must have one length.") from None
 
 
 def _hashable(value: object) -> object:

@@ -86,6 +86,7 @@ def load_experiment(path: str | os.PathLike[str]) -> Experiment:
     `"module:name"`, the module is looked for beside the file, then among those installed. A function whose arguments
     hold axes is called at each of their points. `type` can also call a method of a value in `[let]`, as in
     `parts = { type = "data.split", fraction = 0.5 }`. `use` also takes a `"module:name"` that is not to be called.
+    A list becomes an array in a field of your own game or learner that is declared as one, as by `means: jax.Array`.
 
     `values = { low = 1, high = 2 }` labels an axis, and `{ over = "beta" }` alone repeats one from `[axes]` or
     elsewhere. A `file` is read by `load_dataset` for `data` and `like`, by `graphs.load` for `graph`, and otherwise by

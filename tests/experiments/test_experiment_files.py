@@ -172,6 +172,27 @@ def test_own_functions_and_modules_of_one_name(tmp_path):
         assert [world.env.losses.means.tolist() for world in worlds] == [[mean] * 2, [mean] * 3]
 
 
+def test_a_list_becomes_an_array_where_a_users_field_is_declared_as_one(load):
+    game = (
+        "import jax, sleepjax as sj\n@sj.pytree\nclass Doubled(sj.Game):\n"
+        "    halves: jax.Array\n    parts: list[jax.Array] = ()\n"
+        "    def round(self, state, key, t):\n        return sj.Round(losses=self.halves * 2)\n"
+    )
+
+    def games(halves):
+        text = f'{HEAD}env = {{type = "doubled:Doubled", parts = [1, 2], halves = {halves}}}'
+        grid = grid_of(load(text, doubled_py=game))
+        assert all(world.env.parts == [1, 2] for world in grid.worlds)
+        return grid.coords, [(world.env.halves * 2).tolist() for world in grid.worlds]
+
+    assert games("[0.1, 0.4]") == ({}, [[0.2, 0.8]])
+    assert games('{over = "h", values = [[0.1, 0.4], [0.3]]}')[1] == [[0.2, 0.8], [0.6]]
+    coords, doubled = games('[0.1, {over = "h", values = [0.2, 0.3]}]')
+    assert (coords["h"].tolist(), doubled) == ([0.2, 0.3], [[0.2, 0.4], [0.2, 0.6]])
+    with pytest.raises(sj.InputError, match=r"at env: halves .* one length"):
+        games("[[0.1, 0.4], [0.3]]")
+
+
 def test_let_shares_values_along_axes(load):
     grid = grid_of(
         load(f"""{HEAD}
