@@ -140,27 +140,25 @@ def _index(parts: list[Part], dim: str) -> pd.Index:
 
 
 def _check_each_run_once(parts: list[Part], indexes: dict[str, pd.Index], places: list[Place]) -> None:
-    def run_at(found: np.ndarray) -> str:
-        learner, draw, seed = (indexes[dim][at] for dim, at in zip(MERGED_DIMS, np.argwhere(found)[0], strict=True))
+    shape = [len(indexes[dim]) for dim in MERGED_DIMS]
+
+    def run_at(run: int) -> str:
+        learner, draw, seed = (
+            index[at] for index, at in zip(indexes.values(), np.unravel_index(run, shape), strict=True)
+        )
         return f"draw {draw}, seed {seed} of {learner!r}"
 
-    shape = [len(indexes[dim]) for dim in MERGED_DIMS]
-    held = sum(math.prod(part.result.sizes[dim] for dim in MERGED_DIMS) for part in parts)
-    advice = "Every learner needs the same seeds on the same draws."
-    if math.prod(shape) > max(100 * held, 10**6):
-        raise InputError(f"The results hold only {held:,} of the {math.prod(shape):,} runs of the whole. {advice}")
-    holder = np.full(shape, -1, np.int32)
-    for number, (part, place) in enumerate(zip(parts, places, strict=True)):
-        if (other := holder[place].max()) >= 0:
-            here = np.zeros(shape, bool)
-            here[place] = True
-            raise InputError(
-                f"{parts[other].name} and {part.name} overlap: both hold {run_at(here & (holder == other))}. "
-                "Give new indices, as in seeds=range(10, 20), or a new label."
-            )
-        holder[place] = number
-    if (holder < 0).any():
-        raise InputError(f"No result holds {run_at(holder < 0)}. {advice}")
+    runs = [np.ravel_multi_index(place, shape).ravel() for place in places]
+    held, copies = np.unique(np.concatenate(runs), return_counts=True)
+    if len(repeated := held[copies > 1]):
+        one, other, *_ = (part for part, own in zip(parts, runs, strict=True) if repeated[0] in own)
+        raise InputError(
+            f"{one.name} and {other.name} overlap: both hold {run_at(repeated[0])}. "
+            "Give new indices, as in seeds=range(10, 20), or a new label."
+        )
+    if len(held) < math.prod(shape):
+        missing = np.setdiff1d(np.arange(len(held) + 1), held)[0]
+        raise InputError(f"No result holds {run_at(missing)}. Every learner needs the same seeds on the same draws.")
 
 
 def _variable(

@@ -59,7 +59,7 @@ def test_missing_and_overlapping_shards_are_named(shards, tmp_path):
         ([shards[0], shards[2]], "Missing shard 1/3"),
         (shards[1], r"Missing shards 0/3 \(also called 3/3\), 2/3"),
         ([*shards, sj.save(shards[1], tmp_path / "copy.nc")], "result 2 and .*copy.nc overlap: both hold draw"),
-        ([*shards, simulate()], "result 3 and result 4 overlap"),
+        ([*shards, simulate()], "result 1 and result 4 overlap"),
         ([*shards[:2], 3], "results or their files"),
     ]:
         with pytest.raises(sj.InputError, match=message):
