@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 import sleepjax as sj
 from sleepjax.engine.saving.storage import check_destination, replacing
 from sleepjax.errors import InputError
-from sleepjax.plots.style import SAVE_DPI, TRUETYPE
+from sleepjax.plots.style import write_figure
 
 PNG = (".png",)
 # Without dates or random ids the same figure is the same bytes, which shows that nothing would be lost.
@@ -82,8 +82,8 @@ def save_figure(figure: Figure, names: Iterator[Path], overwrite: bool) -> Path:
     path = next(names)
     image = io.BytesIO()
     kind = path.suffix[1:].lower()
-    with matplotlib.rc_context(TRUETYPE | {"svg.hashsalt": "sleepjax"}):
-        figure.savefig(image, format=kind, dpi=SAVE_DPI, **_UNDATED.get(kind, {}))
+    with matplotlib.rc_context({"svg.hashsalt": "sleepjax"}):
+        write_figure(figure, image, format=kind, **_UNDATED.get(kind, {}))
     return save_bytes(image.getvalue(), itertools.chain([path], names), overwrite)
 
 

@@ -38,9 +38,6 @@ GREY = "0.3"
 MAX_SERIES = len(PALETTE) * len(LINE_STYLES)
 FONT_SIZE = 9
 SMALL_FONT_SIZE = 8
-# Publishers refuse matplotlib's default Type 3 fonts; 42 is TrueType.
-TRUETYPE: dict[Any, Any] = {"pdf.fonttype": 42, "ps.fonttype": 42}
-SAVE_DPI = 200
 
 # The series that each figure has shown, in order, so that later calls with `ax=` give them the same style.
 _shown: weakref.WeakKeyDictionary[Figure, dict[str, int]] = weakref.WeakKeyDictionary()
@@ -159,6 +156,13 @@ def avoid_magnifying_rounding(ax: Axes) -> None:
         ax.set_ylim(low - 0.05 * abs(low), high + 0.05 * abs(high), auto=None)
 
 
+def write_figure(figure: Figure, fname: Any, **options: Any) -> None:
+    """As matplotlib's `savefig`, at print resolution and with TrueType fonts. Publishers refuse its default, Type 3."""
+    options.setdefault("dpi", 200)
+    with matplotlib.rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):
+        Figure.savefig(figure, fname, **options)
+
+
 class PaperFigure(Figure):
     """A figure that embeds TrueType fonts. pyplot does not hold it, so it need not be closed."""
 
@@ -166,11 +170,7 @@ class PaperFigure(Figure):
         super().__init__(*args, **options)
         FigureCanvasAgg(self)
 
-    def savefig(self, fname: Any, **options: Any) -> None:
-        """As in matplotlib, with TrueType fonts and at print resolution."""
-        options.setdefault("dpi", SAVE_DPI)
-        with matplotlib.rc_context(TRUETYPE):
-            super().savefig(fname, **options)
+    savefig = write_figure
 
     def show(self, warn: bool = True) -> None:
         """Hand the figure to pyplot and open its window."""
@@ -200,7 +200,6 @@ def save_figure(figure: Figure, path: Path) -> None:
     """Write any figure, the user's own too, as `PaperFigure` would. Missing folders are made."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with matplotlib.rc_context(TRUETYPE):
-            figure.savefig(path, dpi=SAVE_DPI)
+        write_figure(figure, path)
     except OSError as error:
         raise InputError(f"Cannot write the figure to {path}: {error.strerror or error}.") from error
