@@ -95,9 +95,8 @@ class Theorem3:
         return {"Corrected": corrected, "As printed": corrected / corrected.pairs}
 
     def draw(self, result: xr.Dataset) -> Figure:
-        figure = sj.plot(result, x="pairs", bounds=self.bounds(result), logx=True, logy=True, title="Theorem 3")
-        figure.axes[0].set_xlabel("Number of awake sets p")
-        return figure
+        bounds, xlabel = self.bounds(result), "Number of awake sets p"
+        return sj.plot(result, x="pairs", bounds=bounds, logx=True, logy=True, title="Theorem 3", xlabel=xlabel)
 
     def measure(self, result: xr.Dataset) -> pd.DataFrame:
         table = sj.summary(result).set_index("pairs")[["regret", "regret_low", "regret_high"]]
@@ -135,9 +134,9 @@ class Theorem4:
         return {"Corrected": corrected, "As printed": corrected / corrected.regions}
 
     def draw(self, result: xr.Dataset) -> Figure:
-        figure = sj.plot(result, x="regions", bounds=self.bounds(result), logx=True, logy=True, title="Theorem 4")
-        figure.axes[0].set(title="", xlabel="Number of regions p")
-        return figure
+        shown = result.drop_vars("cost")  # which would be the panel's title
+        bounds, xlabel = self.bounds(result), "Number of regions p"
+        return sj.plot(shown, x="regions", bounds=bounds, logx=True, logy=True, title="Theorem 4", xlabel=xlabel)
 
     def measure(self, result: xr.Dataset) -> pd.DataFrame:
         table = sj.summary(result).set_index("regions")[["regret", "regret_low", "regret_high"]]
@@ -166,9 +165,7 @@ class Density:
         return [sj.bounds.auer_n(self.env, result, measured=True), sj.bounds.ucb_slg(self.env, result)]
 
     def draw(self, result: xr.Dataset) -> Figure:
-        figure = sj.plot(result, x="density", bounds=self.bounds(result), logy=True)
-        figure.axes[0].set_xlabel("Edge density")
-        return figure
+        return sj.plot(result, x="density", bounds=self.bounds(result), logy=True, xlabel="Edge density")
 
     def measure(self, result: xr.Dataset) -> pd.DataFrame:
         table = sj.summary(result).pivot_table("regret", "density", "learner")

@@ -38,8 +38,9 @@ class Sensors:
 
     def draw(self, result: xr.Dataset) -> Figure:
         rate = {"√(K T / ε)": sj.bounds.edge_catcher(self.env, result)}
-        figure = sj.plot(result, x="eps", bounds=rate, logx=True, logy=True)
-        figure.axes[0].set_xlabel("Probability ε that a sensor answers")
+        figure = sj.plot(
+            result, x="eps", bounds=rate, logx=True, logy=True, xlabel="Probability ε that a sensor answers"
+        )
         label_log_y_in_full(figure)
         return figure
 
@@ -85,13 +86,13 @@ class Observability:
 
     def draw(self, result: xr.Dataset) -> Figure:
         rate = {"The class's rate": sj.bounds.edge_catcher(hard_instance, result)}
-        figure = sj.plot(result, x="horizon", bounds=rate, logx=True, logy=True)
+        figure = sj.plot(result, x="horizon", bounds=rate, logx=True, logy=True, xlabel="Horizon T")
         exponents = self.measure(result).exponent
         for ax, name in zip(figure.axes, INSTANCES, strict=True):
             lines = [f"{learner}: {exponents[name, learner]:.2f}" for learner in result.learner.values]
             ax.text(0.03, 0.98, "\n".join(["Fitted exponents", *lines]), transform=ax.transAxes, va="top", fontsize=6.5)
             low, high = ax.get_ylim()
-            ax.set(xlabel="Horizon T", ylim=(low, high * (high / low) ** 0.35))  # room for the text
+            ax.set_ylim(low, high * (high / low) ** 0.35)  # room for the text
         return figure
 
     def measure(self, result: xr.Dataset) -> pd.DataFrame:
@@ -173,10 +174,9 @@ class Switch:
         figure = Figure(figsize=(8, 3.1), layout="constrained")
         left, right = figure.subplots(1, 2)
         shown = result.sel(learner="OTCG", q=self.chances[-5:], t=slice(100, None), drop=True)
-        sj.plot(shown.assign(committed=shown.phase - 1), "committed", hue="q", band=None, logx=True, ax=left)
-        sj.plot(result, x="q", logx=True, ax=right)
-        left.set(ylabel="Share of runs that have committed")
-        right.set(xlabel="Probability q of a self-loop", ylim=(0, None))
+        sj.plot(shown.phase - 1, hue="q", band=None, logx=True, ylabel="Share of runs that have committed", ax=left)
+        sj.plot(result, x="q", logx=True, xlabel="Probability q of a self-loop", ax=right)
+        right.set_ylim(bottom=0)
         for ax in (left, right):
             ax.spines[["top", "right"]].set_visible(False)
         return figure
@@ -220,8 +220,8 @@ class Weighted:
         return [sj.bounds.edge_catcher(one_faulty_sensor, result), sj.bounds.otcg(one_faulty_sensor, result)]
 
     def draw(self, result: xr.Dataset) -> Figure:
-        figure = sj.plot(result, x="eps", bounds=self.rates(result), logx=True, logy=True)
-        figure.axes[0].set_xlabel("Faulty sensor's probability ε")
+        rates = self.rates(result)
+        figure = sj.plot(result, x="eps", bounds=rates, logx=True, logy=True, xlabel="Faulty sensor's probability ε")
         label_log_y_in_full(figure)
         return figure
 
