@@ -1,5 +1,6 @@
 """Showing a result: the part that --sel names, a table in the terminal, and a figure that suits the sweep's size."""
 
+import contextlib
 import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -17,18 +18,20 @@ from sleepjax.cli.flags import Drawing
 from sleepjax.cli.messages import describe_failure, naming_flags, note
 from sleepjax.errors import InputError, check_choice, unknown_name
 from sleepjax.experiments.names import normal_form
+from sleepjax.io.files import plural
+from sleepjax.plots.chart import traced_axis
 from sleepjax.plots.layout import MAX_PANELS
 from sleepjax.plots.style import MAX_SERIES, check_figure_path
 from sleepjax.results.labels import unused_axes, value_text
 from sleepjax.results.remarks import rounds_text
 from sleepjax.results.selection import (
     ANSWERS,
-    RATES,
     axes_of,
     default_variable,
     has_built_in,
     has_stopping_times,
     is_numeric,
+    quantities,
 )
 from sleepjax.results.table import CAVEATS
 
@@ -79,8 +82,7 @@ def print_summary(result: xr.Dataset) -> None:
         if has_built_in(result, name) and result[name].notnull().any():
             answers = sj.summary(result, name)
             is_heavy |= _print_rows(answers[answers["runs"] > 0], name)
-    count = int(table["runs"].max())
-    runs = "1 run" if count == 1 else f"{count:,} runs"
+    runs = plural(int(table["runs"].max()), "run")
     comparator = f" Comparator: {result.attrs.get('comparator', 'unknown')}." if variable == "regret" else ""
     print(f"\nMeans of {runs} {rounds_text(sj.final(result))}.{comparator}")
     for remark in ("interval", *CAVEATS):
@@ -185,7 +187,9 @@ def default_figure(result: xr.Dataset, options: Mapping[str, Any]) -> Figure:
         "horizon" in free or _count_points(result, free) > (1 if baselines else MAX_CURVE_PANELS)
     ):
         options["x"] = max(free, key=lambda name: (name == "horizon", is_numeric(result[name]), result.sizes[name]))
-    along = "cost" if options.get("x") in RATES else options.get("x")
+    along = options.get("x", "t")
+    if along in quantities(result):
+        along = traced_axis(result, placed)
     free = [name for name in free if name != along]
     while _count_points(result, free) > MAX_PANELS:
         name = max(free, key=lambda name: result.sizes[name])
@@ -222,10 +226,8 @@ def _position(axis: xr.DataArray, text: str) -> int:
     labels = [str(value) for value in axis.values]
     found = [index for index, label in enumerate(labels) if label == text]
     if not found and is_numeric(axis):
-        try:
+        with contextlib.suppress(ValueError):
             found = np.flatnonzero(np.isclose(axis.values, float(text), rtol=1e-7, atol=0)).tolist()
-        except ValueError:
-            found = []
     elif not found and axis.name == "learner":
         found = [index for index, label in enumerate(labels) if normal_form(label) == normal_form(text)]
     if len(found) != 1:

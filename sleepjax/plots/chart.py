@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Collection
 
 import numpy as np
 import xarray as xr
@@ -26,17 +27,7 @@ from sleepjax.results.selection import (
     with_axis,
     with_learners,
 )
-from sleepjax.results.statistics import (
-    CENSORED,
-    HIGH,
-    INFINITE_RUNS,
-    LOW,
-    MEAN,
-    NAN_RUNS,
-    band_of,
-    by_run,
-    unusual_runs,
-)
+from sleepjax.results.statistics import CENSORED, HIGH, INFINITE_RUNS, LOW, MEAN, NAN_RUNS, band_of, by_run
 
 MAX_BAND_POINTS = 2_000
 MAX_DOTS = 200
@@ -71,12 +62,10 @@ class Chart:
 
     @property
     def x_label(self) -> str:
-        """The name of the x axis."""
         return self.x.label if self.x else {"t": "Round t", "learner": ""}.get(self.along, self.along)
 
     @property
     def y_label(self) -> str:
-        """The name of the y axis."""
         return "min(stopping time, t)" if self.y.is_capped and self.along == "t" else self.y.label
 
     def log_x(self, asked: bool | None) -> bool:
@@ -103,12 +92,9 @@ class Chart:
 
         For a distribution, `MEAN` holds the single runs. `CENSORED` counts runs at their last checkpoint.
         """
+        numbers = band_of(self.data, self.y, level, None if self.is_distribution else band)
         if self.is_distribution:
-            runs = by_run(self.y.of(self.data))
-            counts = unusual_runs(runs.values.reshape(*runs.shape[:-2], -1))
-            numbers = xr.Dataset({MEAN: runs} | {name: (runs.dims[:-2], count) for name, count in counts.items()})
-        else:
-            numbers = band_of(self.data, self.y, level, band)
+            numbers[MEAN] = by_run(self.y.of(self.data))
         if self.x:
             numbers = numbers.assign({f"x_{k}": v for k, v in band_of(self.data, self.x, level, band).items()})
             for name in (NAN_RUNS, INFINITE_RUNS):
@@ -165,7 +151,7 @@ class Chart:
             ax.xaxis.set_minor_locator(NullLocator())
 
 
-def choose_chart(result: xr.Dataset, y: str, x: str, is_distribution: bool) -> Chart:
+def choose_chart(result: xr.Dataset, y: str, x: str, is_distribution: bool, placed: Collection[str | None]) -> Chart:
     """The chart of `y` against `x`. Unless `x` is the round, it shows final values."""
     shown = quantity(result, y)
     result = with_learners(result)
@@ -182,9 +168,20 @@ def choose_chart(result: xr.Dataset, y: str, x: str, is_distribution: bool) -> C
         return Chart(with_axis(data, along), shown, None, along, is_distribution)
     if is_distribution:
         raise InputError(f"Distributions stand along an axis such as 'learner', and {x!r} is a variable.")
-    # Each learner's curve is traced out by the cost of abstaining; without a sweep of costs it is one point.
-    along = str(data["cost"].dims[0]) if "cost" in data.coords and data["cost"].ndim else "learner"
-    return Chart(data, shown, measured, along, False)
+    return Chart(data, shown, measured, traced_axis(data, placed), False)
+
+
+def traced_axis(result: xr.Dataset, placed: Collection[str | None]) -> str:
+    """The axis that traces out a curve of one quantity against another, among those not `placed` as hue, row or col.
+
+    It is the one that changes the cost of abstaining, or else the only swept one that holds numbers. Failing those it
+    is "learner", so that each series is one point.
+    """
+    free = [name for name in axes_of(result) if name not in (*placed, "arm")]
+    if "cost" in result.coords and (costs := [str(dim) for dim in result["cost"].dims if dim in free]):
+        return costs[0]
+    swept = [name for name in free if name in result.coords and result.sizes[name] > 1 and is_numeric(result[name])]
+    return swept[0] if len(swept) == 1 else "learner"
 
 
 # Each of these draws one series in one panel, and returns the artist that stands for it in the legend.

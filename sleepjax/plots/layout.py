@@ -106,7 +106,7 @@ def label_panels(
         texts = [setting_text(name, coordinate_values(result, name)[index]) for name, index in (point | fixed).items()]
         if parts := [wrapped(text, width) for text in texts if text]:
             between = ", " if len(", ".join(parts)) <= width else "\n"
-            title = join_text([one for part in parts for one in (between, part)][1:], escape)
+            title = join_text(parts, escape, between)
             ax.set_title(title, fontsize=FONT_SIZE, **literal_text(title))
         if position + layout.columns >= len(panels):
             ax.set_xlabel(x_label, **literal_text(x_label))

@@ -136,6 +136,6 @@ def _note_hidden(ax: Axes, lines: list[Line2D]) -> None:
     for label, values in ends.items():
         rounded = [float(f"{end:.3g}") for end in (min(values), max(values))]
         span = " to ".join(dict.fromkeys(f"{end:,.10g}" for end in rounded))
-        notes += ["\n", "↑ " if max(values) > top else "↓ ", label, f" ends at {span}"]
+        notes.append(join_text(["↑" if max(values) > top else "↓", label, f"ends at {span}"], escape, " "))
     if notes:
-        add_note(ax, join_text(notes[1:], escape), 0.03, 0.98, va="top")
+        add_note(ax, join_text(notes, escape, "\n"), 0.03, 0.98, va="top")

@@ -73,7 +73,8 @@ def plot(
             `"regret_per_round"`, `"fraction_abstained"`, `"coverage"`, `"error"` (the mean loss on rounds with a
             prediction) or `"stopped"` (the share of runs that have).
         x: `"t"` for curves; an axis, for final values against it; or a second quantity, as in
-            `y="error", x="coverage"`, for final values traced along the costs.
+            `y="error", x="coverage"`, for final values. Those are joined along the costs, or else along the only
+            numeric axis that is swept and is not `hue`, `row` or `col`.
         kind: `"curve"` for means, or `"distribution"` for the final values of single runs: a box for the quartiles,
             whiskers from 5% to 95%, and a dot for each run (above 200 runs, for 200 evenly spaced ranks).
         band: `"interval"` for `summary`'s interval of the mean, `"quantile"` for the central share `level` of the runs,
@@ -114,15 +115,16 @@ def plot(
     for option, text in (("xlabel", xlabel), ("ylabel", ylabel)):
         if not isinstance(text, str | None):
             raise InputError(f"{option} must be text, not {text!r:.60}.")
-    for name in (hue, row, col):
+    placed = hue, row, col
+    for name in placed:
         if name is not None:
             result = with_axis(result, name)
-    chart = choose_chart(result, y, x, kind == "distribution")
+    chart = choose_chart(result, y, x, kind == "distribution", placed)
     if bounds is not None and chart.x:
         raise InputError(f"Bounds are drawn against t or an axis, and {x!r} is a variable.")
     overlays = {} if bounds is None else aligned_bounds(bounds, chart.data, chart.along)
     learners = coordinate_values(chart.data, "learner")
-    chart, overlays, positions = _fold_own_axes(chart, overlays, (hue, row, col))
+    chart, overlays, positions = _fold_own_axes(chart, overlays, placed)
     layout = arrange(chart.data, chart.along, hue, row, col, None if wrap is None else check_count("wrap", wrap))
     logx = chart.log_x(logx)
     numbers = chart.numbers(level, band)
@@ -214,16 +216,16 @@ def _draw_panel(
 
 def _note_unusual_runs(ax: Axes, chart: Chart, shown: dict[str, xr.Dataset]) -> None:
     """Say which series have runs that are censored, NaN or infinite, and the most that each has at any point."""
-    parts = []
+    lines = []
     if censored := {label: _censored_points(chart, one) for label, one in shown.items() if one[CENSORED].sum()}:
         bound = "\n△ marks a lower bound" if chart.has_lower_bounds else ""
         cap = cap_of(*censored.values())
-        parts += _listing(f"Censored at {cap}{bound}", {label: count_text(one) for label, one in censored.items()})
+        lines += _listing(f"Censored at {cap}{bound}", {label: count_text(one) for label, one in censored.items()})
     for field, heading in ((NAN_RUNS, "Runs left out as NaN"), (INFINITE_RUNS, "Infinite runs, not drawn")):
         counts = {label: f"up to {int(one[field].max()):,}" for label, one in shown.items() if one[field].sum()}
-        parts += _listing(heading, counts) if counts else []
-    if parts:
-        add_note(ax, join_text(parts[1:], escape), 0.03, 0.8, va="top", zorder=0.9)  # under the curves
+        lines += _listing(heading, counts) if counts else []
+    if lines:
+        add_note(ax, join_text(lines, escape, "\n"), 0.03, 0.8, va="top", zorder=0.9)  # under the curves
 
 
 def _censored_points(chart: Chart, series: xr.Dataset) -> xr.DataArray:
@@ -233,13 +235,10 @@ def _censored_points(chart: Chart, series: xr.Dataset) -> xr.DataArray:
 
 
 def _listing(heading: str, counts: dict[str, str]) -> list[str]:
-    """The parts of a note, each line after a line break."""
-    parts = ["\n", heading]
-    for label, count in list(counts.items())[:_NAMED_SERIES]:
-        parts += ["\n", label, ": " if label else "", count]
-    if len(counts) > _NAMED_SERIES:
-        parts.append(f"\nand in {len(counts) - _NAMED_SERIES} more series")
-    return parts
+    lines = [join_text([label, count], escape, ": ") if label else count for label, count in counts.items()]
+    if len(lines) > _NAMED_SERIES:
+        lines[_NAMED_SERIES:] = [f"and in {len(lines) - _NAMED_SERIES} more series"]
+    return [heading, *lines]
 
 
 def _add_legend_and_title(figure: Figure, ax: Axes | None, entries: dict[str, Artist], title: str | None) -> None:

@@ -60,12 +60,12 @@ def setting_text(name: str, value: object) -> str:
     return value_text(value) if isinstance(value, str) else f"{name} = {value_text(value)}"
 
 
-def join_text(parts: Iterable[str], escape: Callable[[str], str]) -> str:
+def join_text(parts: Iterable[str], escape: Callable[[str], str], between: str = "") -> str:
     """`parts` as one text. If some are LaTeX then so is the whole, and the others pass through `escape`."""
     parts = list(parts)
     if any(isinstance(part, Tex) for part in parts):
-        return Tex("".join(part if isinstance(part, Tex) else escape(part) for part in parts))
-    return "".join(parts)
+        return Tex(between.join(part if isinstance(part, Tex) else escape(part) for part in parts))
+    return between.join(parts)
 
 
 def unused_axes(data: xr.Dataset, learners: Sequence[Sequence[str]] | None = None) -> list[set[str]]:
@@ -110,8 +110,8 @@ def fold_learner_axes(
         note = f" ({notes[label]})" if label in notes else ""
         for indices in itertools.product(*(range(len(values[name])) for name in own)):
             point = dict(zip(own, indices, strict=True))
-            settings = [part for name in own for part in (", ", setting_text(name, values[name][point[name]]))]
-            labels.append(join_text([value_text(label), *settings, note], escape))
+            settings = [setting_text(name, values[name][index]) for name, index in point.items()]
+            labels.append(join_text([join_text([value_text(label), *settings], escape, ", "), note], escape))
             points.append(point | {"learner": position})
     if dims := [name for name in folded if name in data.dims]:
         indexers = {dim: [point.get(dim, 0) for point in points] for dim in ("learner", *dims)}

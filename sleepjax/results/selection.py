@@ -6,6 +6,7 @@ A result is an `xarray.Dataset` over (learner, *swept axes, draw, seed, t), and 
 import dataclasses
 import json
 from collections.abc import Callable, Hashable, Iterator
+from operator import truediv
 from typing import TypeVar
 
 import numpy as np
@@ -129,15 +130,11 @@ def _last_checkpoint(result: xr.Dataset) -> xr.Variable:
     for name in names:
         values = result[name].variable
         reached = reached | values.notnull().any([dim for dim in (*RUN_DIMS, "arm") if dim in values.dims])
-    last = reached.reduce(_last_true, "t")
+    last = result.sizes["t"] - 1 - reached.isel(t=slice(None, None, -1)).reduce(np.argmax, "t")
     for dim in last.dims:
         if (last == last.isel({dim: 0})).all():
             last = last.isel({dim: 0})
     return last
-
-
-def _last_true(flags: np.ndarray, axis: int) -> np.ndarray:
-    return flags.shape[axis] - 1 - np.flip(flags, axis).argmax(axis)
 
 
 # The variables that add up over rounds, and their names in figures and tables.
@@ -222,34 +219,25 @@ def _rounds_played(result: xr.Dataset) -> xr.DataArray:
     return xr.ufuncs.fmin(result["stopping_time"], t) if has_stopping_times(result) else t
 
 
-def _per_round(total: xr.DataArray, t: xr.DataArray) -> xr.DataArray:
-    return total / t
-
-
 def _error(loss: xr.DataArray, abstained: xr.DataArray, t: xr.DataArray, cost: xr.DataArray) -> xr.DataArray:
     """The mean loss on the rounds with a prediction. NaN for a run that has made none."""
     return (loss - cost * abstained) / (t - abstained).where(abstained < t)
 
 
-RATES = {
-    f"{name}_per_round": Quantity(f"{label} per round", (name, "t"), _per_round, BEST.get(name))
+def _stopped(time: xr.DataArray) -> xr.DataArray:
+    return xr.ufuncs.isfinite(time).where(time.notnull()).astype(float)
+
+
+DERIVED = {
+    f"{name}_per_round": Quantity(f"{label} per round", (name, "t"), truediv, BEST.get(name))
     for name, label in TOTALS.items()
 } | {
-    "loss_per_round": Quantity("Loss per round", ("loss", "t"), _per_round, "min"),
-    "fraction_abstained": Quantity("Fraction abstained", ("abstained", "t"), _per_round, "min"),
+    "loss_per_round": Quantity("Loss per round", ("loss", "t"), truediv, "min"),
+    "fraction_abstained": Quantity("Fraction abstained", ("abstained", "t"), truediv, "min"),
     "coverage": Quantity("Coverage", ("abstained", "t"), lambda abstained, t: 1 - abstained / t, "max"),
     "error": Quantity("Error when predicting", ("loss", "abstained", "t", "cost"), _error, "min"),
+    "stopped": Quantity("Share of runs stopped", ("stopping_time",), _stopped, "max", is_share=True, awaits_stop=False),
 }
-
-STOPPED = Quantity(
-    "Share of runs stopped",
-    ("stopping_time",),
-    lambda time: xr.ufuncs.isfinite(time).where(time.notnull()).astype(float),
-    "max",
-    is_share=True,
-    awaits_stop=False,
-)
-DERIVED = RATES | {"stopped": STOPPED}
 
 
 def quantities(result: xr.Dataset) -> dict[str, Quantity]:
@@ -279,10 +267,9 @@ def _recorded(result: xr.Dataset, name: str) -> Quantity:
 
 def default_variable(result: xr.Dataset) -> str:
     """What is shown unless the user says otherwise: regret; the loss, in a game without it; or the only variable."""
-    names = [name for name in ("regret", "loss") if name in result.data_vars]
-    if names:
-        return names[0]
-    return str(next(iter(result.data_vars))) if len(result.data_vars) == 1 else "regret"
+    if len(result.data_vars) == 1:
+        return str(next(iter(result.data_vars)))
+    return "loss" if "loss" in result.data_vars and "regret" not in result.data_vars else "regret"
 
 
 def quantity(result: xr.Dataset, name: str) -> Quantity:

@@ -110,33 +110,26 @@ def _student(count: np.ndarray, level: float) -> np.ndarray:
 def over_runs(values: xr.DataArray, level: float, band: str | None = "interval", is_share: bool = False) -> xr.Dataset:
     """The `MEAN` of float64 `values` over runs, the ends `LOW` and `HIGH` of a band, and the number of `RUNS`.
 
-    Runs that are NaN are left out, and counted as `NAN_RUNS`. The band is NaN where there is no spread to measure.
+    Runs that are NaN are left out, and counted as `NAN_RUNS`. Where all are, as past a horizon, there is no mean and
+    none is counted. The band is NaN where there is no spread to measure.
     """
     values = by_run(values)
     runs = values.values.reshape(*values.shape[:-2], -1)
     independent = replicates(values).values
-    mean = _mean(independent)
+    mean, count = _mean(independent), _count(runs)
     if band == "quantile":
         low, high = _quantiles(runs, [(1 - level) / 2, (1 + level) / 2])
     elif band == "interval" and is_share:
-        low, high = share_interval(independent, _count(runs), level)
+        low, high = share_interval(independent, count, level)
     elif band == "interval":
         below, above = interval_margins(independent, level)
         low, high = mean - below, mean + above
     else:
         margin = _sd(runs) if band == "sd" else np.nan
         low, high = mean - margin, mean + margin
-    fields = {MEAN: mean, LOW: low, HIGH: high, RUNS: _count(runs)} | unusual_runs(runs)
+    fields = {MEAN: mean, LOW: low, HIGH: high, RUNS: count}
+    fields |= {NAN_RUNS: np.where(count > 0, runs.shape[-1] - count, 0), INFINITE_RUNS: np.isinf(runs).sum(-1)}
     return xr.Dataset({name: (values.dims[:-2], field) for name, field in fields.items()}, values.coords)
-
-
-def unusual_runs(runs: np.ndarray) -> dict[str, np.ndarray]:
-    """How many runs along the last axis are `INFINITE_RUNS`, and how many are `NAN_RUNS` that a mean leaves out.
-
-    Where all are NaN, as past a horizon, there is no mean.
-    """
-    count = _count(runs)
-    return {NAN_RUNS: np.where(count > 0, runs.shape[-1] - count, 0), INFINITE_RUNS: np.isinf(runs).sum(-1)}
 
 
 def tails(values: xr.DataArray, quantile: float = 0.99) -> xr.Dataset:

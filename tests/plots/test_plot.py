@@ -9,6 +9,7 @@ from matplotlib import pyplot as plt
 from matplotlib.text import Text
 
 import sleepjax as sj
+from sleepjax.cli.reporting import default_figure
 from tests.results.synthetic import abstention, power_law
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -67,6 +68,19 @@ def test_error_against_coverage_follows_the_cost_under_any_name():
     (ax,) = sj.plot(result.sel(c=0.5), "error", "coverage").axes
     np.testing.assert_allclose(lines(ax)["B"].get_xydata()[1], [0.5, 0.25])
     assert sj.plot(result, "loss", x="cost").axes[0].get_xlabel() == "cost"
+
+
+def test_one_quantity_against_another_is_joined_along_the_only_numeric_axis():
+    result = power_law(noise=0, K=[3, 1, 2], data=["x", "y"], fixed=[7])
+    result = result.assign(loss=result.loss * result.K, regret=result.regret / result.K)
+    figure = sj.plot(result, "loss", "regret")
+    assert len(figure.axes) == 2
+    np.testing.assert_allclose(lines(figure.axes[0])["B"].get_xydata(), [[1000, 1250], [500, 2500], [1000 / 3, 3750]])
+    assert len(sj.plot(result.sel(data="x"), "loss", "regret", col="K").axes) == 3
+    two = power_law(K=[1, 2], rate=[1, 2, 3])
+    assert len(sj.plot(two, "loss", "regret").axes) == 6
+    assert list(lines(sj.plot(two.sel(learner="A"), "loss", "regret", hue="K").axes[0])) == ["K = 1", "K = 2"]
+    assert len(lines(default_figure(power_law(K=range(70)), {"x": "loss"}).axes[0])["A"].get_xdata()) == 70
 
 
 def test_distribution_shows_each_run():
