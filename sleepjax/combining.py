@@ -62,8 +62,7 @@ def combine(forecasts: Tabular, targets: Tabular, loss: str = "square") -> Combi
         raise InputError("forecasts must be a table, not a dict. Pass pd.DataFrame(forecasts).")
     table = _forecast_table(forecasts)
     truth = _target_column(targets, forecasts, len(table))
-    weights = _weights(table, truth, loss)
-    predictions = np.concatenate([_blend(table[rows], weights[rows]) for rows in _chunks(len(table))])
+    predictions, weights = _blend(table, truth, loss)
     labelled = next((part for part in (forecasts, targets) if hasattr(part, "iloc")), None)
     if labelled is None:
         return Combination(predictions, weights)
@@ -73,30 +72,24 @@ def combine(forecasts: Tabular, targets: Tabular, loss: str = "square") -> Combi
     )
 
 
-def _chunks(rows: int) -> list[slice]:
-    return [slice(start, start + _CHUNK) for start in range(0, rows, _CHUNK)]
-
-
-def _blend(table: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return np.where(weights.any(1), (weights * table).sum(1, where=weights > 0), np.nan)
-
-
-def _weights(table: np.ndarray, truth: np.ndarray, loss: str) -> np.ndarray:
-    weights, unit = np.empty(table.shape), 0.0
+def _blend(table: np.ndarray, truth: np.ndarray, loss: str) -> tuple[np.ndarray, np.ndarray]:
+    predictions, weights, unit = np.empty(len(table)), np.empty(table.shape), 0.0
     # One long chain of small steps suits a CPU, which also has float64.
     with jax.enable_x64(True), jax.default_device("cpu"):
         zeros = Sum(jnp.zeros(table.shape[1]), None)
         rule = PolynomialWeights(zeros, zeros, jnp.zeros((), jnp.float64))
-        for rows in _chunks(len(table)):
+        for start in range(0, len(table), _CHUNK):
+            rows = slice(start, start + _CHUNK)
             errors = table[rows] - truth[rows, None]
             unit = unit or _unit_of(errors)
             padding = (0, _CHUNK - len(errors)), (0, 0)
             parts = np.pad(errors / (unit or 1), padding), np.pad(~np.isnan(table[rows]), padding)
             rule, found = _run_rule(rule, *parts, loss)
             weights[rows] = np.asarray(found)[: len(errors)]
+            predictions[rows] = (weights[rows] * table[rows]).sum(1, where=weights[rows] > 0)
     if not np.isfinite(np.asarray(rule.squares.total)).all():
         raise InputError("The forecasts' errors differ too much in size to be compared. Mark a missing value as NaN.")
-    return weights
+    return np.where(weights.any(1), predictions, np.nan), weights
 
 
 def _unit_of(errors: np.ndarray) -> float:

@@ -128,7 +128,17 @@ def _arms_of(instance: BanditInstance) -> _Arms:
 
 
 def _graves_lai_constant(arms: _Arms, instance: BanditInstance) -> float:
-    gaps, observations, rival_sets = _program_data(arms.means, instance)
+    """A play is an arm in an awake set. Each set of rivals is an awake set's best arms and one worse arm."""
+    edges = graphs_of(instance)
+    gaps_by_set, reveals_by_set, found = [], [], set()
+    for region, awake in possible_sets(instance).items():
+        own = arms.means[awake] - arms.means[awake].min(initial=np.inf)
+        gaps_by_set.append(own)
+        reveals_by_set.append(sparse.csr_array(edges[region % len(edges)][awake] * awake, dtype=float))
+        best, worse = (np.flatnonzero(awake)[chosen].tolist() for chosen in (own == 0, own > 0))
+        found |= {(*best, arm) for arm in worse}
+    gaps, rival_sets = np.concatenate(gaps_by_set), sorted(found)
+    observations = sparse.vstack(reveals_by_set).T.tocsc()  # (arms, plays): the chance that a play reveals an arm
     visible = observations.sum(1) > 0
     free = observations[:, gaps == 0].sum(1) > 0  # revealed by a best arm, at no regret
     if hidden := [arm for rivals in rival_sets for arm in rivals if not visible[arm]]:
@@ -168,26 +178,6 @@ def _least_cost(
             break
         constraints += violated
     return float(costs @ plays)
-
-
-def _program_data(
-    means: np.ndarray, instance: BanditInstance
-) -> tuple[np.ndarray, sparse.csc_array, list[tuple[int, ...]]]:
-    """The linear program's data. A play is an arm in an awake set.
-
-    Returns:
-        Each play's gap; the chance that it reveals each arm, of shape (arms, plays); and the sets of rivals, each of
-        which is an awake set's best arms and one worse arm.
-    """
-    edges = graphs_of(instance)
-    gaps, observations, rival_sets = [], [], set()
-    for region, awake in possible_sets(instance).items():
-        own = means[awake] - means[awake].min(initial=np.inf)
-        gaps.append(own)
-        observations.append(sparse.csr_array(edges[region % len(edges)][awake] * awake, dtype=float))
-        best, worse = (np.flatnonzero(awake)[chosen].tolist() for chosen in (own == 0, own > 0))
-        rival_sets |= {(*best, arm) for arm in worse}
-    return np.concatenate(gaps), sparse.vstack(observations).T.tocsc(), sorted(rival_sets)
 
 
 def _most_violated(arms: _Arms, rivals: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -49,7 +49,7 @@ def public_names() -> list[str]:
     names: list[str] = []
     for name in TOP_NAMES:
         value = getattr(sleepjax, name)
-        names += [f"{name}.{member}" for member in _members(value)] if inspect.ismodule(value) else [name]
+        names += [f"{name}.{member}" for member in value.__all__] if inspect.ismodule(value) else [name]
     return names
 
 
@@ -114,13 +114,6 @@ def _import_privately(name: str, file: str) -> ModuleType:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-def _members(module: ModuleType) -> list[str]:
-    if hasattr(module, "__all__"):
-        return list(module.__all__)
-    own = [name for name, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
-    return [name for name in own if not name.startswith("_")]
 
 
 def _label(learner: type) -> str:

@@ -53,11 +53,7 @@ _ESCAPES = str.maketrans(
         "|": r"\textbar{}",
     }
 )
-_MARKS = {
-    HEAVY_TAIL: (r"\dagger", "The mean rests on a few runs."),
-    NAN_RUNS: (r"\ddagger", "The mean leaves out runs that are NaN: up to {:,}."),
-}
-_CENSORED_MARK = r"\S"
+_MARKS = {HEAVY_TAIL: r"$^\dagger$", NAN_RUNS: r"$^\ddagger$", CENSORED: r"$^\S$"}
 
 
 def latex_table(
@@ -124,13 +120,7 @@ def latex_table(
     body = [row(cells) for cells in zip(map(escape, names), *columns, strict=True)]
     if sides:
         body = [line + r" \addlinespace[3pt]" for line in body]
-    comparator = result.attrs.get("comparator") if "regret" in chosen.inputs else None
-    foot = _footnote(last, fields, chosen.label, level, comparator)
-    if note := censoring_note(censored_runs(unfolded, chosen), chosen):
-        foot += f" $^{_CENSORED_MARK}${escape(note)}"
-    is_fixed_data = set(kinds_of_rounds(result)) - {"fresh"}
-    remarks = uncounted_note(result), interval_note(result) if is_fixed_data else ""
-    foot = " ".join([foot, *(escape(remark) for remark in remarks if remark)])
+    foot = _footnote(result, unfolded, fields, chosen, level)
     caption = caption and escape(caption)
     text = tabular("l" + "r" * count, _head(last, axes, chosen.label), body, caption, label, foot)
     if save is not None:
@@ -174,11 +164,8 @@ def _column_cells(column: Fields, sides: bool, decimals: int | None, best: str |
         bound = r"\geq " if is_censored and chosen.is_capped else ""
         text = f"${bound}{number(means[n])}{interval if np.isfinite(margins[n]) else ''}$"
         text = rf"{{\boldmath{text}}}" if means[n] == winner and not (column[NAN_RUNS][n] or is_censored) else text
-        marks = [mark for field, (mark, _) in _MARKS.items() if column[field][n]]
-        marks += [_CENSORED_MARK] if is_censored else []
-        if marks:
-            text += r"\rlap{" + "".join(f"$^{mark}$" for mark in marks) + "}"
-        return text
+        marks = "".join(mark for field, mark in _MARKS.items() if column[field][n])
+        return rf"{text}\rlap{{{marks}}}" if marks else text
 
     return [cell(n) for n in range(len(means))]
 
@@ -192,18 +179,27 @@ def _decimals_for(mean: float, margin: float) -> int:
     return int(np.clip(min(wanted, default=0), 0, 8))
 
 
-def _footnote(last: xr.Dataset, fields: Fields, title: str, level: float, comparator: str | None) -> str:
+def _footnote(result: xr.Dataset, last: xr.Dataset, fields: Fields, chosen: Quantity, level: float) -> str:
     runs = fields[RUNS][fields[RUNS] > 0]
     if not len(runs):
-        raise InputError(f"There is nothing to put in a table: {title} has no value.")
+        raise InputError(f"There is nothing to put in a table: {chosen.label} has no value.")
     counts = " to ".join(dict.fromkeys(f"{count:,}" for count in (runs.min(), runs.max())))
     when = f" {rounds_text(last)}" if "t" in last.coords else ""
     what = "one run" if runs.max() == 1 else f"means of {counts} runs"
     if np.isfinite(fields[LOW]).any():
         what += f", with {100 * level:g}% intervals"
-    text = escape(f"{title}{when}: {what}." + (f" Comparator: {comparator}." if comparator else ""))
-    marks = [(mark, words, fields[field].max()) for field, (mark, words) in _MARKS.items()]
-    return text + "".join(f" $^{mark}${words.format(most)}" for mark, words, most in marks if most)
+    sentences = [f"{chosen.label}{when}: {what}."]
+    if "regret" in chosen.inputs and result.attrs.get("comparator"):
+        sentences.append(f"Comparator: {result.attrs['comparator']}.")
+    meanings = {
+        HEAVY_TAIL: "The mean rests on a few runs.",
+        NAN_RUNS: f"The mean leaves out runs that are NaN: up to {fields[NAN_RUNS].max():,}.",
+        CENSORED: censoring_note(censored_runs(last, chosen), chosen),
+    }
+    sentences += [Tex(mark + escape(meanings[field])) for field, mark in _MARKS.items() if fields[field].any()]
+    is_fixed_data = set(kinds_of_rounds(result)) - {"fresh"}
+    sentences += [uncounted_note(result), interval_note(result) if is_fixed_data else ""]
+    return " ".join(escape(sentence) for sentence in sentences if sentence)
 
 
 def escape(text: object) -> str:

@@ -82,17 +82,11 @@ def tune(
     >>> best["UCB"].beta, best.chosen
     (0.5, {'UCB': {'beta': 0.5}})
     """
-    options: dict[str, Any] = {
-        "horizon": horizon,
-        "seeds": seeds,
-        "draws": draws,
-        "key": _held_out_key(key),
-        "axes": axes,
-    }
     record = check_record(record)
     if variable in ANSWERS and variable not in (getattr(one, "name", one) for one in record):
         record = (*record, variable)
-    options |= {"checkpoints": checkpoints, "record": record, "batch_size": batch_size, "progress": progress}
+    runs: dict[str, Any] = {"horizon": horizon, "seeds": seeds, "draws": draws, "key": _held_out_key(key), "axes": axes}
+    options: dict[str, Any] = {"checkpoints": checkpoints, "batch_size": batch_size, "progress": progress}
     per = [per] if isinstance(per, str) else list(dict.fromkeys([] if per is None else per))
     sign = 1 if _direction("loss" if variable is None else variable, record, best) == "min" else -1
     grids = {label: Grid({label: learner}, env, horizon, axes) for label, learner in by_label(learners).items()}
@@ -104,7 +98,7 @@ def tune(
         tuned[label] = learner
         messages: list[str] = []
         if own := own_axes(grids[label]):
-            tuned.results[label] = result = simulate({label: learner}, env, **options)
+            tuned.results[label] = result = simulate({label: learner}, env, record=record, **runs, **options)
             judged_by = default_variable(result) if variable is None else variable
             scores = sign * _scores(label, result, judged_by, own, per, messages)
             tuned[label], tuned.chosen[label] = _best_per(label, grids[label], scores, per, {}, messages)
@@ -113,11 +107,11 @@ def tune(
     return tuned
 
 
-def _direction(variable: str, record: Record, best: str | None) -> str:
+def _direction(variable: str, record: Iterable[str | Metric], best: str | None) -> str:
     """Whether the least or the most of `variable` is best. It is decided before anything is run."""
     check_choice("best", best, (*DIRECTIONS, None))
     known: dict[str, str | None] = {name: rate.best for name, rate in DERIVED.items()} | BEST
-    for one in check_record(record):
+    for one in record:
         known |= {one.name: one.best} if isinstance(one, Metric) else {one: BEST.get(one)}
     check_choice("variable", variable, known)
     if found := best or known[variable]:
