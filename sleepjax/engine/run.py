@@ -260,6 +260,7 @@ class Run(Match):
 
 
 def _select(flag: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
+    """`jnp.where` for pytrees. Unlike `rules.either`, it leaves alone a leaf that both have in common."""
     return jax.tree.map(lambda one, other: one if one is other else jnp.where(flag, one, other), if_true, if_false)
 
 

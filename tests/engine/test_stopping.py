@@ -1,5 +1,7 @@
 """Learners that recommend an arm and that stop, against a plain loop over the same losses."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -112,10 +114,10 @@ def test_an_interrupted_sweep_resumes_to_the_same_result(tmp_path, monkeypatch):
     def simulate(**more):
         return sj.simulate(Race(20.0), ENV, horizon=5000, seeds=200, record=RECORD, batch_size=32, **more)
 
-    whole, starts, play = simulate(), [], Program.play
+    whole, starts, late, play = simulate(), [], itertools.count(), Program.play
 
     def interrupted(program, inputs, carry, t, stop, times):
-        if t > 100:
+        if t > 100 and next(late) == 1:  # in the middle of a chunk, when some runs have been played further
             raise KeyboardInterrupt
         return play(program, inputs, carry, t, stop, times)
 
