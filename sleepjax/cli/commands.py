@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
@@ -24,6 +24,23 @@ Number = TypeVar("Number", int, float)
 
 LEARNERS = ("UCB-ABS", "UCB-GT", "UCB-NT", "UCB", "FS", "KL-ABS")
 COSTS = (0.05, 0.2, 0.5)
+DEMO_COSTS = (0.1, 0.2, 0.4)
+DEMO = """\
+Diagnosing breast cancer from 30 measurements, or abstaining (the Wisconsin data, 569 cases).
+
+In each round a learner follows an expert. A wrong diagnosis loses 1. Abstaining loses the cost,
+and leaves the truth unseen. An expert is one of 100 random hyperplanes, and abstains in one of
+21 rings. A ring is the cases at about the same distance from the centre of the data.
+
+  UCB-ABS  the paper's learner: in each ring, follow the best expert so far, or abstain
+  KL-ABS   ours: the same with a sharper test, and with labels shared between rings
+  UCB-GT   an earlier learner, which shares labels between experts along a graph that it learns
+  UCB-NT   the same, along a fixed graph
+  UCB      treats the 2,100 experts as separate arms, and shares nothing
+  FS       full supervision: sees every label, even after abstaining, and seeks the one best expert
+
+Learning pays where a learner loses less in a round than the cost, which always abstaining loses.
+"""
 FAILED = 1
 MISUSED = 2
 INTERRUPTED = 130
@@ -44,11 +61,11 @@ def demo(*, output: Output | None = None) -> None:
     """Run the abstention experiment of Cortes et al. 2019 on bundled data."""
     from sleepjax.cli.running import run_and_report
 
-    digits = sj.load_dataset("digits", quiet=True)
-    data = sj.Dataset(digits.features, digits.labels >= 5, name="Handwritten digits: 5 to 9 against 0 to 4")
-    say(f"{data.name}, on {len(data):,} images. Experts: 100 random hyperplanes x 21 rings.")
-    env = sj.Abstention(data, sj.over("cost", COSTS), sj.experts.Hyperplanes(100, rings=21))
-    experiment = _abstention(_learners(LEARNERS), data.name, env=env, horizon=10_000, draws=5, seeds=5)
+    say(DEMO)
+    data = sj.load_dataset("breast_cancer", quiet=True)
+    env = sj.Abstention(data, sj.over("cost", DEMO_COSTS), sj.experts.Hyperplanes(100, rings=21))
+    plot = {"title": "Diagnosing breast cancer, or abstaining", "bounds": _always_abstaining(DEMO_COSTS), "logy": True}
+    experiment = _experiment(_learners(LEARNERS), plot, env=env, horizon=10_000, draws=24, seeds=1)
     run_and_report(experiment, "demo", output or Output())
 
 
@@ -125,10 +142,12 @@ def abstain(
             loaded, answers = sj.load_dataset(data, **loading.given()), None
         else:
             loaded, answers = load_with_answers(data, goal.person, loading.given())
+        plot: dict[str, object] = {"title": loaded.name}
         if paper:
             experts = sj.experts.Hyperplanes(_or(hyperplanes, 100), _or(rings, 21))
             env = sj.Abstention(loaded, sj.over("cost", costs), experts, replay=replay)
             arguments = {"env": env, "horizon": _or(horizon, 10_000)}
+            plot["bounds"] = _always_abstaining(costs)
         else:
             share = _or(train, advising.share_to_fit(len(loaded), target))
             adviser = advising.Adviser(loaded, share, scale, replay, key, goal.miss_cost, answers)
@@ -138,7 +157,7 @@ def abstain(
                 return
             arguments = deferring.advise_and_plan(adviser, costs, horizon)
         sizes = {"draws": _or(draws, 5 if paper else 1), "seeds": seeds, "key": key, "checkpoints": checkpoints}
-        run_and_report(_abstention(learners, loaded.name, **arguments, **sizes), loaded.name, output)
+        run_and_report(_experiment(learners, plot, **arguments, **sizes), loaded.name, output)
 
 
 @app.command(sort_key=2)
@@ -262,10 +281,19 @@ def _learners(names: tuple[str, ...]) -> list[object]:
     return [learner() for learner in dict.fromkeys(find_learner(name, Path()) for name in names)]
 
 
-def _abstention(learners: list[object], title: str, **arguments: object) -> "Experiment":
+def _experiment(learners: list[object], plot: Mapping[str, object], **arguments: object) -> "Experiment":
     from sleepjax.experiments.experiment import Experiment
 
-    return Experiment({"learners": learners, **arguments}, {"title": title})
+    return Experiment({"learners": learners, **arguments}, plot)
+
+
+def _always_abstaining(costs: Sequence[float]) -> dict[str, object]:
+    """Its loss per round, as the `bounds=` of a figure."""
+    import xarray as xr
+
+    from sleepjax.experts.baselines import ALWAYS_ABSTAIN
+
+    return {ALWAYS_ABSTAIN: xr.DataArray(list(costs), {"cost": list(costs)})}
 
 
 def _chosen_figures(given: Sequence[str]) -> list[str]:

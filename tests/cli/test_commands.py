@@ -21,7 +21,9 @@ def edit(old, new):
 
 
 @pytest.mark.slow
-def test_demo(cli):
+def test_demo(cli, monkeypatch):
+    figures = []
+    monkeypatch.setattr(sj, "plot", lambda *a, plot=sj.plot, **k: figures.append(plot(*a, **k)) or figures[-1])
     out = cli("demo").out
     result = sj.load("demo.nc")
     assert set(result.learner.values) == {"UCB-ABS", "UCB-GT", "UCB-NT", "UCB", "FS", "KL-ABS"}
@@ -29,6 +31,10 @@ def test_demo(cli):
     row = next(line for line in out.splitlines() if line.split()[:2] == ["0.2", "UCB-NT"])
     assert row.split()[2] == f"{regret.sel(learner='UCB-NT', cost=0.2).item():,.1f}"
     assert (regret.sel(learner="UCB-ABS") < regret.sel(learner="UCB")).all()
+    pays = sj.final(result).loss.mean(["draw", "seed"]) / 10_000 < result.cost
+    assert pays.sel(learner=["UCB-ABS", "KL-ABS"]).all() and pays.drop_sel(learner="UCB", cost=0.1).all()
+    lines = [line for ax in figures[0].axes for line in ax.lines if line.get_label() == "always abstain"]
+    assert [line.get_ydata()[-1] for line in lines] == result.cost.values.tolist()
     assert "Running on" in out
     assert Path("demo.png").read_bytes().startswith(PNG)
 
