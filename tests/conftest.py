@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import urllib.error
@@ -9,14 +10,38 @@ from pathlib import Path
 import jax
 import matplotlib
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
+from sleepjax.compiler import cache
 from sleepjax.machine import short_of_mappings
 
 matplotlib.use("Agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
-jax.config.update("jax_enable_compilation_cache", False)
-os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # for child processes
 TESTS_RUN = itertools.count()
+gc.set_threshold(200_000)  # JAX's caches hold millions of objects, which Python would otherwise search again and again.
+
+
+def pytest_configure(config):
+    """Tests share their compiled programs, across processes and from one run to the next.
+
+    They use JAX's cache, in place of ours, since it goes by the program's own text. So no patch of a pass or edit of a
+    learner can meet a stale program. `pytest --cache-clear` empties it.
+    """
+    folder = config.rootpath / ".pytest_cache" / "d" / f"compiled-{cache.machine_tag()}"
+    cache.trim(folder, cache.MAX_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    use_jaxs_cache(str(folder))
+
+
+def use_jaxs_cache(folder):
+    compilation_cache.reset_cache()
+    jax.config.update("jax_enable_compilation_cache", True)
+    jax.config.update("jax_compilation_cache_dir", folder)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -49,12 +74,13 @@ def no_progress_lines(monkeypatch):
 
 @pytest.fixture
 def disk_cache(tmp_path, monkeypatch):
-    """The folder of an empty cache of compiled programs, for this process and its children. Other tests have none."""
+    """The folder of sleepjax's own cache of programs, empty, for this process and its children."""
     monkeypatch.setenv("SLEEPJAX_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("JAX_ENABLE_COMPILATION_CACHE")
-    jax.config.update("jax_enable_compilation_cache", True)
+    shared = jax.config.jax_compilation_cache_dir
+    use_jaxs_cache(None)
     yield tmp_path / "cache" / "compiled"
-    jax.config.update("jax_enable_compilation_cache", False)
+    use_jaxs_cache(shared)
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """Watch a run round by round, so that a plain NumPy loop can follow it."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -22,7 +23,7 @@ class Round(NamedTuple):
 def watch(learner, env, horizon, *, rounds=None, key=0, draw=0, seed=0):
     """The first `rounds` rounds (by default all) of one run, as `simulate` would play it."""
 
-    @jax.jit
+    @partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})  # A few rounds take less than compiling.
     def play(learner, instance):
         run = Run(learner, instance, streams_of(sj.run_key(key, draw, seed)), horizon, ())
 

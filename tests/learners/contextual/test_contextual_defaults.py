@@ -62,6 +62,7 @@ def test_linucb_follows_its_formula(alpha, shared, discount, on_a_graph):
     models, size, keep = 1 if shared else K, D + (alpha is None), discount or 1
     grams, sums = np.zeros((models, size, size)), np.zeros((models, size))
     history, squares, count = [], 0, 0
+    predicted = jax.jit(lambda one: one.state.fit(one.obs.features).score)
     for one in watch(sj.LinUCB(alpha, shared=shared, discount=discount), Items(K, on_a_graph, 3, 5), 150):
         x, model = np.c_[one.obs.features, np.ones(K)][:, :size], np.arange(K) % models
         inverses = np.linalg.inv(grams + np.eye(size))
@@ -74,7 +75,7 @@ def test_linucb_follows_its_formula(alpha, shared, discount, on_a_graph):
         span = np.ptp(np.concatenate([[], *history])) if history else 0
         factor = alpha or np.sqrt(log * (0.64 * squares / max(count, 1) + 0.25 * (span or 1) ** 2 * q * log**2))
         bounds = np.where(one.obs.awake, scores + factor * np.sqrt(widths), -np.inf)
-        np.testing.assert_allclose(one.state.fit(one.obs.features).score, scores, atol=2e-4)
+        np.testing.assert_allclose(predicted(one), scores, atol=2e-4)
         assert bounds[one.action] >= bounds.max() - 1e-3
         grams, sums, squares, count = (keep * part for part in (grams, sums, squares, count))
         history += [one.feedback.losses[one.feedback.seen]] * bool(one.feedback.seen.any())
