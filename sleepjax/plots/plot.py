@@ -25,6 +25,7 @@ from sleepjax.plots.style import (
     avoid_magnifying_rounding,
     check_figure_path,
     escape,
+    label_short_log_axis,
     literal_text,
     save_figure,
     shade_styles,
@@ -152,6 +153,8 @@ def plot(
         entries = {}
     if overlays:
         entries |= draw_bounds(list(zip(panels, layout.panels, strict=True)), overlays, chart.along, layout.hue, styles)
+    for panel in panels:
+        label_short_log_axis(panel)
     xlabel, ylabel = chart.x_label if xlabel is None else xlabel, chart.y_label if ylabel is None else ylabel
     label_panels(panels, layout, chart.data, chart.x_label or "learner", xlabel, ylabel)
     _add_legend_and_title(figure, ax, entries, title)

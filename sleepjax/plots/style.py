@@ -23,6 +23,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.mathtext import MathTextParser
+from matplotlib.ticker import LogLocator, NullFormatter
 from matplotlib.typing import ColorType, LineStyleType
 
 from sleepjax.errors import InputError, check_choice
@@ -154,6 +155,15 @@ def avoid_magnifying_rounding(ax: Axes) -> None:
     low, high = ax.get_ylim()
     if 0 < high - low < 1e-5 * abs(high):
         ax.set_ylim(low - 0.05 * abs(low), high + 0.05 * abs(high), auto=None)
+
+
+def label_short_log_axis(ax: Axes) -> None:
+    """Within two decades the powers of ten are too few to read by, so a log y axis gets plain numbers."""
+    low, high = ax.get_ylim()
+    if ax.get_yscale() == "log" and 1e-4 < low < high < min(100 * low, 1e6):
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.yaxis.set_major_formatter("{x:,g}")
+        ax.yaxis.set_minor_formatter(NullFormatter())
 
 
 def write_figure(figure: Figure, fname: Any, **options: Any) -> None:

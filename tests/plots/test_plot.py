@@ -238,3 +238,11 @@ def test_unreadable_plots_are_refused_with_advice():
 def test_a_series_is_a_bound_at_the_values_of_its_index():
     figure = sj.plot(power_law(K=[2, 4]), x="K", bounds={"mine": pd.Series({4: 40.0, 2: 20.0})})
     assert figure.axes[0].lines[-1].get_xydata().tolist() == [[2, 20], [4, 40]]
+
+
+@pytest.mark.parametrize(("top", "labels"), [(3.0, ["0.2", "0.5", "1", "2"]), (0.19, ["0.16", "0.17", "0.18", "0.19"])])
+def test_a_short_log_axis_has_plain_numbers(top, labels):
+    result = xr.Dataset({"loss": ("t", [0.16, top])}, {"t": [1, 2]})
+    (ax,) = sj.plot(result, "loss", logy=True).axes
+    low, high = ax.get_ylim()
+    assert set(labels) <= {label.get_text() for label in ax.get_yticklabels() if low <= label.get_position()[1] <= high}
