@@ -145,23 +145,41 @@ HELPERS = {
 }
 
 
-def through(name):
+def every_helper(t):
+    """The arm that all the helpers name, in one program. If any is stale it is 0, which no test expects."""
+    arms = jnp.array([helper(t) for helper in HELPERS.values()])
+    return jnp.where((arms == arms[0]).all(), arms[0], 0)
+
+
+def through(name, helper):
     def case(patch):
-        return Plays(lambda obs: HELPERS[name](obs.t)), a_global(patch)[1]
+        return Plays(lambda obs: helper(obs.t)), a_global(patch)[1]
 
     return pytest.param(case, id=name)
 
 
-CHANGES = [a_global, a_mutable_setting, a_method, an_entry_of_an_array, a_32_bit_array, an_array_in_a_jitted_helper]
-CHANGES += [a_patch_of_our_own_learner, a_reload_of_our_own_learner, *map(through, HELPERS)]
+PLAIN = [a_global, a_mutable_setting, a_method, an_entry_of_an_array, a_32_bit_array, an_array_in_a_jitted_helper]
+PLAIN += [a_patch_of_our_own_learner, a_reload_of_our_own_learner]
+TOGETHER = [*PLAIN, through("every helper", every_helper)]
+# A program is found by its name, which one helper alone must be able to change.
+ONE_BY_ONE = [*PLAIN, *(through(name, helper) for name, helper in HELPERS.items())]
 SHARING = [by_simulate, by_rollout, under_vmap, after_estimate]
 
 
-@pytest.mark.filterwarnings("ignore:.*edge of its grid")
-@pytest.mark.parametrize("run", [*SHARING, by_tune, under_jit, by_live])
-@pytest.mark.parametrize("case", CHANGES)
+@pytest.mark.parametrize("run", [by_simulate, by_rollout])
+@pytest.mark.parametrize("case", ONE_BY_ONE)
 def test_changed_code_is_run_and_unchanged_code_is_not_compiled_again(case, run, monkeypatch):
-    learner, change = case(monkeypatch)
+    assert_follows_changes(run, *case(monkeypatch))
+
+
+@pytest.mark.filterwarnings("ignore:.*edge of its grid")
+@pytest.mark.parametrize("run", [under_vmap, after_estimate, by_tune, under_jit, by_live])
+@pytest.mark.parametrize("case", TOGETHER)
+def test_every_other_way_to_play_follows_changed_code(case, run, monkeypatch):
+    assert_follows_changes(run, *case(monkeypatch))
+
+
+def assert_follows_changes(run, learner, change):
     for arm, regret in [(1, 2), (2, 8)]:
         change(arm)
         assert run(learner) == regret
@@ -172,7 +190,7 @@ def test_changed_code_is_run_and_unchanged_code_is_not_compiled_again(case, run,
         assert not compiled
 
 
-@pytest.mark.parametrize("case", CHANGES)
+@pytest.mark.parametrize("case", ONE_BY_ONE)
 def test_out_refuses_changed_code(case, tmp_path, monkeypatch):
     learner, change = case(monkeypatch)
 
@@ -185,7 +203,7 @@ def test_out_refuses_changed_code(case, tmp_path, monkeypatch):
         run(2)
 
 
-@pytest.mark.parametrize("case", CHANGES)
+@pytest.mark.parametrize("case", TOGETHER)
 def test_check_learner_sees_changed_code(case, monkeypatch):
     learner, change = case(monkeypatch)
     for arm, passes in [(1, True), (3, False)]:
@@ -193,16 +211,15 @@ def test_check_learner_sees_changed_code(case, monkeypatch):
         assert bool(sj.check_learner(learner, ENV, horizon=2, raises=False)) == passes
 
 
-@pytest.mark.parametrize("name", HELPERS)
-def test_a_game_and_a_metric_are_traced_anew(name, monkeypatch):
+def test_a_game_and_a_metric_are_traced_anew(monkeypatch):
     @sj.pytree
     class Costs(sj.Game):
         bounded = True
 
         def round(self, state, key, t):
-            return sj.Round(jnp.full(2, HELPERS[name](t) / 2))
+            return sj.Round(jnp.full(2, every_helper(t) / 2))
 
-    metric, change = sj.Metric("asked", lambda play: HELPERS[name](play.t)), a_global(monkeypatch)[1]
+    metric, change = sj.Metric("asked", lambda play: every_helper(play.t)), a_global(monkeypatch)[1]
     for arm in 1, 2:
         change(arm)
         result = sj.simulate(Plays(lambda obs: 0), Costs(), seeds=1, record=[metric], **RUN)
