@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import os
-import re
 from collections.abc import Hashable, Iterable, Sequence, Sized
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
@@ -151,8 +150,8 @@ def from_networkx(graph: "nx.Graph", *, self_loops: bool | None = None, probabil
             whose loop has probability 0. With False, none is added.
         probability: the edge attribute that holds each edge's probability. Without it, edges are certain.
     """
-    edges = EdgeList.of_networkx(graph, probability)
-    return Matrix(edges.matrix(self_loops), edges.names)
+    names = sorted_nodes(graph)
+    return from_edge_list(names, *networkx_edges(graph, names, probability), graph.is_directed(), self_loops)
 
 
 def as_family(graph: GraphLike) -> Family:
@@ -192,7 +191,7 @@ def named_matrix(graph: GraphLike, *, num_arms: int | None = None, key: int = 0)
     return family if type(family) is Matrix else Matrix(family.matrix(size, rng), family.names, num_arms=size)
 
 
-# --- Edges between named nodes, on their way from NetworkX or a file to a `Matrix` ---
+# --- From edges between named nodes, as NetworkX and files have them, to a `Matrix` ---
 
 
 def check_names(names: Iterable[Hashable]) -> tuple[Hashable, ...]:
@@ -206,15 +205,7 @@ def check_names(names: Iterable[Hashable]) -> tuple[Hashable, ...]:
     return listed
 
 
-def node_names(labels: Sequence[Hashable], ids: Iterable[Hashable]) -> list[Hashable]:
-    """A file's nodes go by their labels if each has one of its own, and else by their ids; as numbers if all can."""
-    distinct = all(isinstance(label, str | int) for label in labels) and len(set(map(str, labels))) == len(labels)
-    names = [str(name) for name in (labels if distinct else ids)]
-    are_numbers = all(re.fullmatch(r"0|[1-9][0-9]{0,17}", name) for name in names)
-    return [int(name) if are_numbers else name for name in names]
-
-
-def _sorted_nodes(nodes: Iterable[Hashable]) -> list[Hashable]:
+def sorted_nodes(nodes: Iterable[Hashable]) -> list[Hashable]:
     names: list = list(set(check_names(nodes)))
     try:
         return sorted(names)
@@ -222,69 +213,48 @@ def _sorted_nodes(nodes: Iterable[Hashable]) -> list[Hashable]:
         return sorted(names, key=lambda node: (type(node).__name__, str(node)))
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class EdgeList:
-    """Edges between named nodes.
+def from_edge_list(
+    names: Sequence[Hashable],
+    ends: np.ndarray,
+    chances: np.ndarray | None,
+    directed: bool | np.ndarray,
+    self_loops: bool | None,
+) -> Matrix:
+    """The graph of these edges, in which an edge may be repeated only with the same probability.
 
-    Attributes:
-        names: the K nodes.
-        sources, targets: (edges,) indices into `names`.
+    Args:
+        ends: (2, edges) sources and targets, as indices into `names`.
         chances: (edges,) probabilities, or None if all are certain.
         directed: a bool, or (edges,) of them. An edge that is not directed reveals both ways.
+        self_loops: as for `from_networkx`.
     """
-
-    names: Sequence[Hashable]
-    sources: np.ndarray
-    targets: np.ndarray
-    chances: np.ndarray | None
-    directed: bool | np.ndarray
-
-    @staticmethod
-    def of_networkx(graph: "nx.Graph", probability: str | None) -> "EdgeList":
-        """A graph's edges, with the probabilities in the attribute called `probability`."""
-        names = _sorted_nodes(graph)
-        arm = {name: index for index, name in enumerate(names)}
-        ends = np.fromiter((arm[end] for edge in graph.edges() for end in edge), np.int32).reshape(-1, 2)
-        chances = None
-        if probability is not None:
-            chances = np.array(
-                [_edge_probability(edge, probability) for edge in graph.edges(data=probability)], np.float32
-            )
-        return EdgeList(names, ends[:, 0], ends[:, 1], chances, graph.is_directed())
-
-    def among(self, nodes: Iterable[Hashable]) -> "EdgeList":
-        """The same edges in a graph of these nodes, which are put in sorted order."""
-        names = _sorted_nodes(nodes)
-        arm = {name: index for index, name in enumerate(names)}
-        if absent := [name for name in self.names if name not in arm]:
-            raise InputError(f"it has the node {absent[0]!r}, which is not in nodes=.")
-        places = np.array([arm[name] for name in self.names], np.int32)
-        return dataclasses.replace(self, names=names, sources=places[self.sources], targets=places[self.targets])
-
-    def matrix(self, self_loops: bool | None) -> Adjacency:
-        """The graph. A certain loop goes to each node that has none if `self_loops`, or that lists none if None."""
-        size = len(self.names)
-        back = ~np.broadcast_to(self.directed, len(self.sources))  # the edges that also go the other way
-        sources = np.append(self.sources, self.targets[back])
-        targets = np.append(self.targets, self.sources[back])
-        if self.chances is None:
-            matrix = from_edges(size, sources, targets)
-        else:
-            matrix = from_edges(
-                size, *self._without_repeats(sources, targets, np.append(self.chances, self.chances[back]))
-            )
-        if self_loops is None:
-            listed = np.bincount(self.sources[self.sources == self.targets], minlength=size) > 0
-            return with_loops(matrix, matrix.diagonal() + ~listed)
-        return with_missing_loops(matrix) if self_loops else matrix
-
-    def _without_repeats(self, sources: np.ndarray, targets: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, ...]:
-        pairs = sources.astype(np.int64) * len(self.names) + targets
-        _, first, edge = np.unique(pairs, return_index=True, return_inverse=True)
+    size = len(names)
+    back = ~np.broadcast_to(directed, ends.shape[1])  # the edges that also go the other way
+    sources, targets = np.append(ends, ends[::-1, back], axis=1)
+    if chances is None:
+        matrix = from_edges(size, sources, targets)
+    else:
+        chances = np.append(chances, chances[back]).astype(np.float32)
+        _, first, edge = np.unique(sources.astype(np.int64) * size + targets, return_index=True, return_inverse=True)
         if (clash := chances != chances[first][edge]).any():
-            source, target = self.names[sources[clash.argmax()]], self.names[targets[clash.argmax()]]
+            source, target = names[sources[clash.argmax()]], names[targets[clash.argmax()]]
             raise InputError(f"the edge from {source!r} to {target!r} is given again with another probability.")
-        return sources[first], targets[first], chances[first]
+        matrix = from_edges(size, sources[first], targets[first], chances[first])
+    if self_loops is None:
+        listed = np.bincount(sources[sources == targets], minlength=size) > 0
+        matrix = with_loops(matrix, matrix.diagonal() + ~listed)
+    return Matrix(with_missing_loops(matrix) if self_loops else matrix, names)
+
+
+def networkx_edges(
+    graph: "nx.Graph", names: Sequence[Hashable], probability: str | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The `ends` and `chances` for `from_edge_list`. The latter are in the attribute called `probability`."""
+    arm = {name: index for index, name in enumerate(names)}
+    ends = np.fromiter((arm[end] for edge in graph.edges() for end in edge), np.int32).reshape(-1, 2).T
+    if probability is None:
+        return ends, None
+    return ends, np.array([_edge_probability(edge, probability) for edge in graph.edges(data=probability)], np.float32)
 
 
 def _edge_probability(edge: tuple[Hashable, Hashable, float | str | None], attribute: str) -> float:

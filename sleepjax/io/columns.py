@@ -11,7 +11,6 @@ from sleepjax.errors import InputError
 from sleepjax.io.dataset import ReadOptions, infer_task
 from sleepjax.io.dialect import LABEL_WORDS
 from sleepjax.io.files import Refusal, plural
-from sleepjax.io.formats import LabelledSheet
 from sleepjax.io.sheet import MISSING_TEXT, Column, Sheet, is_missing, list_columns
 
 # id, "user id", PassengerId, userid, Index and "Sl. No." match; "acid", "Paid" and "glycemic index" do not.
@@ -23,16 +22,12 @@ ID_ENDINGS = ("id", "no", "nr", "num", "number", "code")
 TIME_WORDS = ("year", "month", "day", "date", "time", "timestamp")
 
 
-def choose_columns(found: LabelledSheet, options: ReadOptions, notes: list[str]) -> tuple[list[Column], Column]:
+def choose_columns(sheet: Sheet, options: ReadOptions, notes: list[str]) -> tuple[list[Column], Column]:
     """The tidied feature columns and the label. What was done is added to `notes`."""
-    sheet = found.sheet
-    find_ids = not found.rest_are_features
-    asked = None if options.label is None else sheet.find(options.label)
-    dropped = sheet.find_all(options.drop)
+    find_ids = not sheet.rest_are_features
+    asked, dropped = _named_columns(sheet, options)
     categorical = sheet.find_all(options.categorical)
     wanted = {column.position for column in (*sheet.find_all(options.keep), *categorical)}
-    if asked in dropped:
-        raise InputError(f"{asked} is both the label and in drop=.")
 
     # Leave out what is plainly neither a feature nor the label.
     left_out = {"as asked": dropped}
@@ -44,7 +39,7 @@ def choose_columns(found: LabelledSheet, options: ReadOptions, notes: list[str])
         if given is not asked and (why := _why_unused(sheet, column, given.position in wanted, find_ids)):
             left_out.setdefault(why, []).append(column)
         else:
-            columns.append(_tidy(sheet, column, given in categorical, options.text.spellings))
+            columns.append(_tidy(sheet, column, given in categorical, options.spellings))
     _check_enough(sheet, columns, left_out)
 
     # Find the label. From here on, problems are gathered so that one refusal names them all.
@@ -55,7 +50,7 @@ def choose_columns(found: LabelledSheet, options: ReadOptions, notes: list[str])
         label = next(column for column in columns if column.position == asked.position)
     else:
         try:
-            label, reason = _guess_label(found, columns, options)
+            label, reason = _find_label(sheet, columns, dropped, options.task)
         except InputError as error:
             problems.append(str(error))
 
@@ -68,7 +63,7 @@ def choose_columns(found: LabelledSheet, options: ReadOptions, notes: list[str])
     doubtful = []
     for column in columns:
         try:
-            _check_readable(sheet, column, column is label, options.text.spellings)
+            _check_readable(sheet, column, column is label, options.spellings)
             if find_ids and column is not label and column.position not in wanted:
                 _check_no_id(column)
         except InputError as error:
@@ -85,6 +80,22 @@ def choose_columns(found: LabelledSheet, options: ReadOptions, notes: list[str])
     return [column for column in columns if column is not label], label
 
 
+def _named_columns(sheet: Sheet, options: ReadOptions) -> tuple[Column | None, list[Column]]:
+    """The label that the user or the source names, and the columns to drop, which include a source's other labels."""
+    name = next(iter(sheet.labels), None) if options.label is None else options.label
+    label = None if name is None else sheet.find(name)
+    dropped = sheet.find_all(options.drop)
+    if label in dropped:
+        raise InputError(f"{label} is both the label and in drop=.")
+    if len(sheet.labels) > 1:
+        if options.label is None:
+            listed = ", ".join(sheet.labels)
+            raise InputError(f"it is a multi-target data set, with the labels {listed:.200}. Choose one with label=.")
+        wanted = [label, *sheet.find_all(options.keep)]
+        dropped += [column for column in sheet.find_all(sheet.labels) if column not in wanted]
+    return label, dropped
+
+
 def _in_words(left_out: dict[str, list[Column]]) -> list[str]:
     return [f"Left out {why}: {list_columns(some)}." for why, some in left_out.items() if some]
 
@@ -93,13 +104,6 @@ def _check_enough(sheet: Sheet, columns: list[Column], left_out: dict[str, list[
     if len(columns) < 2:
         needed = f"a label and at least one feature are needed, but one column is left of {sheet.how}."
         raise InputError(" ".join([needed, *_in_words(left_out)]))
-
-
-def _guess_label(found: LabelledSheet, columns: list[Column], options: ReadOptions) -> tuple[Column, str]:
-    last = found.sheet.columns[-1]
-    if last.name and last not in found.sheet.find_all(options.drop) and _with_missing_marked(last).missing.all():
-        raise InputError(f"the last column, {last.name!r}, is empty. If another is the label, name it by label=.")
-    return find_label(columns, options.task, found.label_is_last and columns[-1].position == last.position)
 
 
 def _with_missing_marked(column: Column) -> Column:
@@ -206,8 +210,11 @@ TRAIT_WORDS = ("sex", "gender")
 MANY_COLUMNS = 8
 
 
-def find_label(columns: Sequence[Column], task: str | None, label_is_last: bool) -> tuple[Column, str]:
+def _find_label(sheet: Sheet, columns: list[Column], dropped: list[Column], task: str | None) -> tuple[Column, str]:
     """The label column and the reason for it: its name, the format's convention, or its being the only likely end."""
+    end = sheet.columns[-1]
+    if end.name and end not in dropped and _with_missing_marked(end).missing.all():
+        raise InputError(f"the last column, {end.name!r}, is empty. If another is the label, name it by label=.")
     if named := _label_by_name(columns):
         return named, "by its name"
     first, last = columns[0], columns[-1]
@@ -215,7 +222,7 @@ def find_label(columns: Sequence[Column], task: str | None, label_is_last: bool)
         return last, "the last"
     if last.name and last.name_key in OUTCOME_WORDS and _content_kind(last) in CLASS_KINDS:
         return last, "the last"
-    if label_is_last and last.kind is None and last.name_key not in TRAIT_WORDS:
+    if sheet.label_is_last and last.position == end.position and last.kind is None and last.name_key not in TRAIT_WORDS:
         if first.declared and first.name_key in OUTCOME_WORDS:
             raise InputError(f"the label may be {last} or {first}. Name it with label=.")
         return last, "the last attribute"

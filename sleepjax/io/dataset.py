@@ -1,17 +1,18 @@
 """`Dataset`: labelled rows, what their labels mean, and how other tables are matched to those rows."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sleepjax.errors import InputError, check_choice, check_count, check_numbers, unknown_name
 from sleepjax.hashing import hash_of
-from sleepjax.io.files import Assumed, TextOptions
-from sleepjax.io.sheet import Handle, Handles
+from sleepjax.io.files import TextOptions
+from sleepjax.io.sheet import Handle
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,22 +23,19 @@ Label: TypeAlias = str | float
 
 
 @dataclasses.dataclass(frozen=True)
-class ReadOptions:
-    """The options of `load_dataset` that say what to do with the rows and columns."""
+class ReadOptions(TextOptions):
+    """The options of `load_dataset`."""
 
-    text: TextOptions
     label: Handle | None = None
+    positive: Label | None = None
     task: str | None = None
-    drop: Handles = None
-    keep: Handles = None
-    categorical: Handles = None
+    drop: Sequence[Handle] = ()
+    keep: Sequence[Handle] = ()
+    categorical: Sequence[Handle] = ()
     categories: str = "one-hot"
     missing: str = "fill"
     totals: str | None = None
-
-    def assuming(self, assumed: Assumed) -> "ReadOptions":
-        """These options, with those that a refusal assumes."""
-        return dataclasses.replace(self, text=self.text.assuming(assumed), totals=assumed.get("totals", self.totals))
+    folder: Path | None = None
 
 
 class Field(NamedTuple):
@@ -57,7 +55,7 @@ class Schema:
         source: what the table was called.
         header: the name, if any, of every column of the table.
         first_index: the number of a LIBSVM file's first feature.
-        is_borrowed: whether all this was taken from another table, by `like=`.
+        is_from_like: whether all this was taken from another table, by `like=`.
     """
 
     source: str
@@ -268,6 +266,11 @@ def _check_features(features: "ArrayLike | pd.DataFrame") -> np.ndarray:
     return np.array(matrix.reshape(len(matrix), -1), dtype=dtype, order="C")
 
 
+def is_pandas(values: object) -> "TypeGuard[pd.Series | pd.DataFrame]":
+    """Whether this is a Series or a DataFrame, without importing pandas."""
+    return hasattr(values, "iloc")
+
+
 def is_default_index(index: "pd.Index") -> bool:
     """Whether a pandas index is 0, 1, 2, ..., as when nobody gave it labels."""
     return index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index)))
@@ -275,7 +278,7 @@ def is_default_index(index: "pd.Index") -> bool:
 
 def _shared_index(features: "pd.DataFrame", labels: "pd.Series") -> np.ndarray | None:
     """The rows' labels, if pandas gave any. Two indexes are refused if pairing by position would go against them."""
-    indexes = [part.index for part in (features, labels) if hasattr(part, "iloc")]
+    indexes = [part.index for part in (features, labels) if is_pandas(part)]
     if len(indexes) == 2 and not indexes[0].equals(indexes[1]):
         reordered = indexes[0].nlevels == indexes[1].nlevels and indexes[0].isin(indexes[1]).all()
         if reordered or not any(map(is_default_index, indexes)):
@@ -385,7 +388,7 @@ def as_pandas(values: Any) -> Any:
     """A DataArray, or a list of Series as rows, as a pandas object that keeps the labels. Anything else is kept."""
     if hasattr(values, "to_pandas") and getattr(values, "ndim", 0) in (1, 2):
         return values.transpose(..., *{"arm"} & set(values.dims)).to_pandas()
-    if isinstance(values, list | tuple) and values and all(hasattr(row, "iloc") and row.ndim == 1 for row in values):
+    if isinstance(values, list | tuple) and values and all(is_pandas(row) and row.ndim == 1 for row in values):
         import pandas
 
         names = values[0].index
@@ -399,7 +402,7 @@ def as_pandas(values: Any) -> Any:
 def align_rows(data: Dataset, what: str, values: Any) -> Any:
     """`values` in the order of the data's rows, if they have an index. Anything else is kept."""
     values = as_pandas(values)
-    return values.iloc[row_positions(data, what, values.index)] if hasattr(values, "iloc") else values
+    return values.iloc[row_positions(data, what, values.index)] if is_pandas(values) else values
 
 
 def row_positions(data: Dataset, what: str, index: "pd.Index") -> np.ndarray | slice:

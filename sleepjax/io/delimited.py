@@ -16,7 +16,7 @@ import numpy as np
 from sleepjax.errors import InputError
 from sleepjax.io.dialect import Dialect, NumberedLine, data_lines, find_dialect, sample_lines, split_line
 from sleepjax.io.files import EMPTY, TextOptions, open_text, plural
-from sleepjax.io.sheet import MISSING_NUMBER, Column, Handles, Sheet, check_cells, clean_text, each_handle, to_numbers
+from sleepjax.io.sheet import MISSING_NUMBER, Column, Handle, Sheet, check_cells, clean_text, to_numbers
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -26,46 +26,27 @@ LEAST_BLOCK_ROWS = 500  # pyarrow has a fixed cost for each column of a block
 _GAPS = [*MISSING_NUMBER, *map(str.upper, MISSING_NUMBER), "NaN", "None"]  # other spellings take the slower route
 
 
-def read_delimited(
-    path: Path,
-    options: TextOptions,
-    *,
-    as_text: Collection[int] = (),
-    named: Iterable[Handles] = (),
-    inline_comments: bool = False,
-    pairs_are_data: bool = False,
-) -> Sheet:
-    """The table in a file of delimited text.
+def read_delimited(path: Path, options: TextOptions, named: Iterable[Handle | None], as_text: Collection[int]) -> Sheet:
+    """The table in a file of delimited text, perhaps compressed.
 
     Args:
-        path: the file, perhaps compressed.
-        options: what the user said about it.
+        named: the columns that the user's options refer to. A row with their names is the header.
         as_text: positions of columns to keep as text even if they hold numbers.
-        named: the user's options that name columns. A row with those names is the header.
-        inline_comments: whether " # ..." may follow a row. It always may where spaces separate the cells.
-        pairs_are_data: whether a first row of just 0 and 1 is data, as in an edge list, and not a header from pandas.
     """
     with open_text(path, options.encoding) as stream:
         skipped = ["\n" for _ in itertools.islice(stream, options.skip or 0)]
         sample = skipped + sample_lines(stream)
-    dialect = find_dialect(sample, options, _names_among(named), inline_comments, pairs_are_data)
+    names = {clean_text(handle).casefold() for handle in named if isinstance(handle, str)}
+    dialect = find_dialect(sample, options, names - {"", "first", "last"})
     delimiter = dialect.sep if "!" <= dialect.sep <= "~" else "\t"  # pyarrow needs one ASCII character
 
     def lines() -> Iterator[NumberedLine]:
         with open_text(path, options.encoding) as stream:
-            yield from _csv_lines(stream, dialect, delimiter, inline_comments)
+            yield from _csv_lines(stream, dialect, delimiter, options.inline_comments)
 
-    names = dialect.names or [None] * dialect.width
-    sheet = read_csv_lines(lines, names, dialect.describe(), as_text, delimiter, dialect.decimal)
+    sheet = read_csv_lines(lines, dialect.names, dialect.how, as_text, delimiter, dialect.decimal)
     sheet.comments = tuple(line.strip() for line in sample[: dialect.skip] if line.strip())
     return sheet
-
-
-def _names_among(options: Iterable[Handles]) -> set[str]:
-    """The columns that are given by name, in lower case."""
-    handles = (handle for option in options for handle in each_handle(option))
-    names = {clean_text(handle).casefold() for handle in handles if isinstance(handle, str)}
-    return names - {"", "first", "last"}
 
 
 def _csv_lines(

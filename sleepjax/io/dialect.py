@@ -1,7 +1,6 @@
 """Working out the separator, the titles and the header of delimited text from its first lines."""
 
 import csv
-import dataclasses
 import itertools
 import re
 import statistics
@@ -100,32 +99,14 @@ SAMPLE_LINES = 1000
 SAMPLE_CHARACTERS = 50_000
 
 
-@dataclasses.dataclass(frozen=True)
-class Dialect:
-    """How a file of delimited text is laid out.
-
-    Attributes:
-        skip: the number of lines above the first row of data.
-        width: the number of cells in a row.
-        names: the header, if there is one.
-        titles: how many of the lines above are titles.
-    """
+class Dialect(NamedTuple):
+    """How a file of delimited text is laid out."""
 
     sep: str
     decimal: str
-    skip: int
-    width: int
-    names: tuple[str, ...] | None
-    titles: int
-
-    def describe(self) -> str:
-        parts = [f"text separated by {SEPARATORS.get(self.sep, repr(self.sep))}"]
-        if self.decimal == ",":
-            parts.append("decimal commas")
-        parts.append("no header" if self.names is None else "a header")
-        if self.titles:
-            parts.append(f"{plural(self.titles, 'title line')} skipped")
-        return ", ".join(parts)
+    skip: int  # the number of lines above the first row of data
+    names: Sequence[str | None]  # of each column, and None if there is no header
+    how: str  # all this, in words for the user
 
 
 def sample_lines(lines: Iterable[str]) -> list[str]:
@@ -144,42 +125,39 @@ def sample_lines(lines: Iterable[str]) -> list[str]:
     return sample
 
 
-def find_dialect(
-    lines: list[str], options: TextOptions, named: set[str], inline_comments: bool, pairs_are_data: bool
-) -> Dialect:
-    """The dialect of a file that begins with `lines`. The other arguments are those of `read_delimited`."""
+def find_dialect(lines: list[str], options: TextOptions, named: set[str]) -> Dialect:
+    """The dialect of a file that begins with `lines`. `named` holds the names by which the user called some columns."""
     skip, sep = options.skip or 0, options.sep
     if len(lines) > skip and (hint := re.fullmatch(r'"?sep=(.)"?\n?', lines[skip], re.IGNORECASE)):  # Excel's own
         skip, sep = skip + 1, sep or hint[1]
     sep = sep or _find_separator(lines[skip:])
-    rows = split_rows(lines, sep, skip=skip, inline_comments=inline_comments)
+    rows = split_rows(lines, sep, skip=skip, inline_comments=options.inline_comments)
     if not rows:
         raise InputError(EMPTY)
     width = _usual_width([row.cells for row in rows])
-    header, first = _find_header(rows, width, options, named, pairs_are_data)
+    header, first = _find_header(rows, width, options, named)
     if first >= len(rows):
         raise InputError(EMPTY)
     names = None if header is None else rows[header].cells
     if names is None and options.header is None:
-        names = _irregular_header(lines[skip : rows[first].line - 1], rows[first:], sep, width, not pairs_are_data)
+        names = _irregular_header(
+            lines[skip : rows[first].line - 1], rows[first:], sep, width, not options.pairs_are_data
+        )
     if names is not None and (len(names) < width or any(names[width:])):
         raise InputError(f"the header has {len(names)} names, but the rows have {width} cells.")
-    return Dialect(
-        sep=sep,
-        decimal=options.decimal or find_decimal((cell for row in rows[first:] for cell in row.cells), sep),
-        skip=rows[first].line - 1,
-        width=width,
-        names=None if names is None else tuple(map(clean_text, names[:width])),
-        titles=first if header is None else header,
-    )
+    decimal = options.decimal or find_decimal((cell for row in rows[first:] for cell in row.cells), sep)
+    how = f"text separated by {SEPARATORS.get(sep, repr(sep))}{', decimal commas' if decimal == ',' else ''}"
+    how += ", no header" if names is None else ", a header"
+    if titles := first if header is None else header:
+        how += f", {plural(titles, 'title line')} skipped"
+    columns = [None] * width if names is None else [clean_text(name) for name in names[:width]]
+    return Dialect(sep, decimal, rows[first].line - 1, columns, how)
 
 
-def _find_header(
-    rows: list[Row], width: int, options: TextOptions, named: set[str], pairs_are_data: bool
-) -> tuple[int | None, int]:
+def _find_header(rows: list[Row], width: int, options: TextOptions, named: set[str]) -> tuple[int | None, int]:
     """The index of the row of column names, if any, and that of the first row of data."""
     if options.header is None:
-        return _HeaderFinder(rows, width).split(named, pairs_are_data)
+        return _HeaderFinder(rows, width).split(named, options.pairs_are_data)
     if not options.header:
         return None, 0
     wide = (index for index, row in enumerate(rows) if any(row.cells[max(width - 1, 0) : width]))
@@ -296,10 +274,7 @@ class _HeaderFinder:
         )
 
     def split(self, named: set[str], pairs_are_data: bool) -> tuple[int | None, int]:
-        """The index of the row of column names, if any, and that of the first row of data.
-
-        `named` holds the names by which the user called some columns. A text that recurs is data, not a name.
-        """
+        """As `_find_header`. A text that recurs is data, even if it is among the `named`."""
         named = named - {str(position) for position in range(-self.width, self.width)}
         first = next((index for index in range(len(self.rows)) if self._is_data(index)), len(self.rows))
         for index in range(min(first + 1, len(self.rows))) if named else ():

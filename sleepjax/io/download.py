@@ -19,8 +19,7 @@ import numpy as np
 
 from sleepjax.errors import InputError
 from sleepjax.io.dataset import Label, ReadOptions
-from sleepjax.io.files import TextOptions
-from sleepjax.io.formats import LabelledSheet, read_arff, read_file, read_libsvm
+from sleepjax.io.formats import read_arff, read_labelled, read_libsvm
 from sleepjax.io.sheet import Column, Sheet, from_frame
 from sleepjax.machine import cache_folder
 
@@ -93,7 +92,7 @@ def openml_address(number: int, kind: str = "d") -> str:
     return f"{os.environ.get('SLEEPJAX_OPENML_URL', OPENML_URL).rstrip('/')}/{kind}/{number}"
 
 
-def read_openml(number: int, keep: Callable[[str], bool] | None = None) -> LabelledSheet:
+def read_openml(number: int, keep: Callable[[str], bool] | None = None) -> Sheet:
     """An OpenML data set with its default labels, less the columns that OpenML marks as ids or as ignored."""
     advice = f"Get the ARFF file from {openml_address(number)} on another machine, and pass its path."
     try:
@@ -103,7 +102,7 @@ def read_openml(number: int, keep: Callable[[str], bool] | None = None) -> Label
     is_deactivated = about.get("status") == "deactivated"
     try:
         name, checksum = f"openml-{number}.arff", about.get("md5_checksum")
-        sheet = fetch(about.get("url", ""), name, lambda path: read_arff(path, "utf-8", keep), advice, checksum).sheet
+        sheet = fetch(about.get("url", ""), name, lambda path: read_arff(path, "utf-8", keep), advice, checksum)
     except InputError as error:
         if is_deactivated:
             raise InputError(
@@ -118,7 +117,9 @@ def read_openml(number: int, keep: Callable[[str], bool] | None = None) -> Label
     sheet = sheet.only([column for column in sheet.columns if column.name not in ignored])
     status = ", which OpenML has deactivated" if is_deactivated else ""
     sheet.how = f"ARFF from OpenML (data set {number}{status})"
-    return LabelledSheet(sheet, tuple(_names(about.get("default_target_attribute"), present)))
+    sheet.labels = _names(about.get("default_target_attribute"), present)
+    sheet.label_is_last = False
+    return sheet
 
 
 def _description(path: Path) -> dict[str, Any]:
@@ -177,25 +178,25 @@ def known_name(text: str) -> str | None:
     return next((name for name in NAMES if name.replace("_", "-") == text.lower().replace("_", "-")), None)
 
 
-def read_bundled(name: str) -> LabelledSheet:
+def read_bundled(name: str) -> Sheet:
     """One of `BUNDLED`, with scikit-learn's own labels."""
     from sklearn import datasets
 
     frame = getattr(datasets, f"load_{name}")(as_frame=True).frame
-    return LabelledSheet(from_frame(frame, "scikit-learn's bundled copy"), ("target",))
+    return dataclasses.replace(from_frame(frame, "scikit-learn's bundled copy"), labels=["target"])
 
 
-def read_paper(name: str, folder: Path | None, options: TextOptions) -> LabelledSheet:
-    """One of `PAPER`, from `folder` if one is given, and otherwise from the cache or its source."""
+def read_paper(name: str, options: ReadOptions) -> Sheet:
+    """One of `PAPER`, from the options' `folder` if there is one, and otherwise from the cache or its source."""
     entry = PAPER[name]
-    if folder is not None:
-        found = read_file(_local_file(name, folder), ReadOptions(options))
+    if options.folder is not None:
+        sheet = read_labelled(_local_file(name, options.folder), options)
     elif isinstance(entry.source, str):
         advice = f"Get that file on another machine, and pass its path or save it in {cache_folder()}."
-        found = fetch(_address(entry), entry.source, lambda path: read_libsvm(path, options), advice)
+        sheet = fetch(_address(entry), entry.source, lambda path: read_libsvm(path, options), advice)
     else:
-        found = _read_cifar() if name == "cifar" else read_openml(entry.source)
-    return found._replace(positive=entry.positive)
+        sheet = _read_cifar() if name == "cifar" else read_openml(entry.source)
+    return dataclasses.replace(sheet, positive=entry.positive)
 
 
 def _address(entry: Entry) -> str:
@@ -215,17 +216,17 @@ def _local_file(name: str, folder: Path) -> Path:
     raise InputError(f"{folder} has no file {entry.file}. Without folder=, it is downloaded from {_address(entry)}.")
 
 
-def _read_cifar() -> LabelledSheet:
+def _read_cifar() -> Sheet:
     """Horses (1) against ships (-1), as the leading principal components of their pixels scaled to [0, 1]."""
     from sklearn.decomposition import PCA
 
     def is_wanted(row: str) -> bool:
         return row.rpartition(",")[2].strip(" '\"\n") in (HORSE, SHIP)
 
-    table = read_openml(int(PAPER["cifar"].source), is_wanted).sheet
+    table = read_openml(int(PAPER["cifar"].source), is_wanted)
     *pixels, animal = table.columns
     components = PCA(COMPONENTS, random_state=0).fit_transform(table.numbers(pixels) / 255)
     columns = [Column(index, f"pc{index + 1}", components[:, index]) for index in range(COMPONENTS)]
     labels = np.where(np.array(animal.levels)[animal.values] == HORSE, 1.0, -1.0)
     how = f"{COMPONENTS} principal components of the horses (1) and ships (-1) in {table.how}"
-    return LabelledSheet(Sheet([*columns, Column(COMPONENTS, "label", labels)], how), ("label",))
+    return Sheet([*columns, Column(COMPONENTS, "label", labels)], how, labels=["label"])

@@ -155,7 +155,7 @@ def columns_like(sheet: Sheet, schema: Schema, options: ReadOptions, notes: list
     notes.append(f"Read as {sheet.how}, and like {schema.source}; the label is {found[-1]}.")
     if unused := [column for column in sheet.columns if column not in found]:
         notes.append(f"Left out: {list_columns(unused)}.")
-    *columns, label = (_spelt_like(sheet, *pair, options.text.spellings) for pair in zip(found, fields, strict=True))
+    *columns, label = (_spelt_like(sheet, *pair, options.spellings) for pair in zip(found, fields, strict=True))
     return columns, label
 
 
@@ -198,7 +198,7 @@ def encode_sheet(data: Dataset, sheet: Sheet, notes: list[str]) -> Encoded:
     """The features of every row of `sheet`, which needs no label, as `data` was encoded."""
     schema = schema_of(data)
     pairs = zip(match_columns(sheet, schema, schema.columns), schema.columns, strict=True)
-    columns = [_spelt_like(sheet, *pair, schema.options.text.spellings) for pair in pairs]
+    columns = [_spelt_like(sheet, *pair, schema.options.spellings) for pair in pairs]
     return features_like(data, columns, np.ones(len(sheet), bool), notes)
 
 

@@ -3,6 +3,7 @@
 import bz2
 import dataclasses
 import gzip
+import inspect
 import io
 import lzma
 import os
@@ -12,7 +13,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, TypeAlias, TypeVar
+from typing import IO, Any, ClassVar, TypeVar
 
 from sleepjax.errors import InputError, check_choice, check_count, unknown_name
 
@@ -23,7 +24,7 @@ def _open_zip(path: Path, mode: str) -> IO[bytes]:
     with zipfile.ZipFile(path) as archive:
         members = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
         if len(members) != 1:
-            raise InputError(f"{path.name} holds {len(members)} files. Unpack it, and name the one to read.")
+            raise InputError(f"it holds {len(members)} files. Unpack it, and name the one to read.")
         return archive.open(members[0])
 
 
@@ -32,7 +33,6 @@ NOT_TABLES = (".xls", ".xlsx", ".ods", ".json", ".jsonl", ".pkl", ".pickle", ".m
 
 
 def existing_file(source: object) -> Path:
-    """`source` as the path of a file that exists."""
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"Expected the path of a file, not {source!r:.80}.")
     path = Path(source).expanduser()
@@ -57,12 +57,12 @@ def format_suffix(path: Path) -> str:
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """The file's bytes, decompressed according to its suffix."""
     if format_suffix(path) in NOT_TABLES:
-        raise InputError(f"{path.name}: {format_suffix(path)} files are not read. Save the table as CSV.")
+        raise InputError(f"{format_suffix(path)} files are not read. Save the table as CSV.")
     try:
         with OPENERS.get(path.suffix.lower(), open)(path, "rb") as stream:
             yield stream
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path.name} cannot be read: {error}") from None
+        raise InputError(f"it cannot be read: {error}") from None
 
 
 @contextmanager
@@ -77,7 +77,7 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
             yield text
         except UnicodeError:
             raise InputError(
-                f"{path.name} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name its encoding, "
+                f"it is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name its encoding, "
                 "as in encoding='cp1252' or encoding='utf-16'."
             ) from None
 
@@ -87,17 +87,13 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
 
 @dataclasses.dataclass(frozen=True)
 class TextOptions:
-    """The options that every reader takes. Those left `None` are worked out from the file.
+    """The options that every reader takes, as `load_dataset` describes them. Each reader's subclass adds its own.
 
-    Args:
-        sep: the character between cells. A space stands for any run of white space.
-        decimal: "." or ",".
-        header: whether the first row holds column names.
-        skip: the number of lines to pass over at the top.
-        encoding: the text encoding.
-        spellings: "merge" or "keep" texts that differ only in letter case or a final period. By default they are
-            refused.
+    Those left `None` are worked out from the file.
     """
+
+    inline_comments: ClassVar[bool] = False  # whether " # ..." may follow a row. It always may between spaces
+    pairs_are_data: ClassVar[bool] = False  # whether a first row of just 0 and 1 is an edge, and not pandas' header
 
     sep: str | None = None
     decimal: str | None = None
@@ -116,23 +112,18 @@ class TextOptions:
         check_choice("decimal", self.decimal, (None, ".", ","))
         check_choice("spellings", self.spellings, (None, "merge", "keep"))
 
-    def assuming(self, assumed: "Assumed") -> "TextOptions":
-        """These options, with those in `assumed` that are about text."""
-        return dataclasses.replace(self, **{name: value for name, value in assumed.items() if name in vars(self)})
 
-    @classmethod
-    def from_keywords(cls, keywords: dict[str, Any], others: tuple[str, ...] = ()) -> "TextOptions":
-        """The options in `keywords`. A misspelt one is matched against these and the caller's `others`."""
-        known = [field.name for field in dataclasses.fields(cls)]
-        for name in keywords.keys() - known:
-            raise unknown_name("option", name, [*others, *known])
-        return cls(**keywords)
+def check_text_options(keywords: dict[str, Any], reader: Callable) -> None:
+    """Refuse what is no text option among the `keywords` that `reader` does not name. It may be a misspelt one."""
+    known = [field.name for field in dataclasses.fields(TextOptions)]
+    for name in keywords.keys() - known:
+        raise unknown_name("option", name, [*list(inspect.signature(reader).parameters)[1:-1], *known])
 
 
 # --- Reporting ---
 
-T = TypeVar("T")
-Assumed: TypeAlias = dict[str, Any]  # a reader's options, by name, that stand in for the user's answers
+Options = TypeVar("Options", bound=TextOptions)
+Result = TypeVar("Result")
 EMPTY = "it is empty: it holds no rows of data."
 MOST_PROBLEMS = 12
 
@@ -146,7 +137,7 @@ class Refusal(InputError):
         assume: options under which `read_or_refuse` can read on, to find what else needs settling.
     """
 
-    def __init__(self, *problems: str, advice: str = "", assume: Assumed | None = None) -> None:
+    def __init__(self, *problems: str, advice: str = "", assume: dict[str, Any] | None = None) -> None:
         self.problems = problems
         self.advice = advice
         self.assume = assume or {}
@@ -156,40 +147,26 @@ class Refusal(InputError):
         super().__init__(problems[0] if len(problems) == 1 else "\n".join([*lines, advice]).strip())
 
 
-def read_or_refuse(read: Callable[[Assumed], T]) -> T:
-    """The result of `read({})`.
+def read_or_refuse(name: str, read: Callable[[Options], Result], options: Options) -> Result:
+    """The result of `read(options)`, or else one error that starts with the file's `name` and lists its problems.
 
-    If that is refused, the file is read again under the refusal's assumptions, only to find its other problems. What is
+    After a refusal the file is read again under the refusal's assumptions, only to find its other problems. What is
     read under an assumption is never returned.
     """
     problems: list[str] = []
-    assumed: Assumed = {}
+    assumed: dict[str, Any] = {}
     while True:
         try:
-            result = read(assumed)
+            result = read(dataclasses.replace(options, **assumed))
+            if not problems:
+                return result
+            refusal = Refusal()
         except InputError as error:
-            if not problems and not isinstance(error, Refusal):
-                raise
             refusal = error if isinstance(error, Refusal) else Refusal(str(error))
-            problems += refusal.problems
-            if refusal.assume.keys() <= assumed.keys():
-                raise Refusal(*dict.fromkeys(problems), advice=refusal.advice) from None
-            assumed |= refusal.assume
-        else:
-            if problems:
-                raise Refusal(*problems)
-            return result
-
-
-@contextmanager
-def errors_about(name: str) -> Iterator[None]:
-    """Start every InputError raised inside with the name of the file that it is about."""
-    try:
-        yield
-    except InputError as error:
-        if str(error).startswith(name):
-            raise
-        raise InputError(f"{name}: {error}") from None
+        problems += refusal.problems
+        if refusal.assume.keys() <= assumed.keys():
+            raise InputError(f"{name}: {Refusal(*dict.fromkeys(problems), advice=refusal.advice)}") from None
+        assumed |= refusal.assume
 
 
 def announce(sentence: str, quiet: bool) -> None:

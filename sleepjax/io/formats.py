@@ -1,36 +1,33 @@
-"""Choosing the reader for a file of labelled data, and the formats that name their label: LIBSVM, .npz and ARFF."""
+"""Choosing the reader for a file's table, and the formats other than CSV: Parquet, NumPy's, LIBSVM and ARFF."""
 
 import dataclasses
 import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from sleepjax.errors import InputError, unknown_name
-from sleepjax.io.dataset import Label, ReadOptions, Schema
+from sleepjax.io.dataset import ReadOptions, Schema
 from sleepjax.io.delimited import csv_line, read_csv_lines, read_delimited
 from sleepjax.io.dialect import NumberedLine, sample_lines
-from sleepjax.io.files import TextOptions, format_suffix, open_text
+from sleepjax.io.files import TextOptions, format_suffix, open_bytes, open_text
 from sleepjax.io.sheet import (
-    BINARY_SUFFIXES,
     Column,
     Handle,
-    Handles,
     Sheet,
     check_cells,
     clean_text,
     from_array,
-    load_numpy,
+    from_frame,
     plain_number,
-    read_binary,
     to_column,
 )
 
+BINARY_SUFFIXES = (".parquet", ".pq", ".npy")
 # A date and a time of day, such as 2010/01/01 00:00, are not a label and a feature.
 LIBSVM_ROW = re.compile(r"\s*(?!\S*\d[-/.]\d+[-/.]\d)[^\s:;]+(\s+qid:\d+)?(\s+\d+:[^\s:]+)+\s*(#.*\s*)?")
 MULTI_LABEL = re.compile(rb"^[ \t]*(\d+(?:,\d+)+)(?:[ \t]+\d+:[^\s,]+)*[ \t]*$", re.MULTILINE)
@@ -38,48 +35,44 @@ FEATURE_ARRAYS = ("x", "features", "data", "arr_0")
 LABEL_ARRAYS = ("y", "labels", "label", "target", "arr_1")
 
 
-class LabelledSheet(NamedTuple):
-    """A table, and what its source declares.
+def read_table(
+    path: Path, options: TextOptions, named: Iterable[Handle | None] = (), as_text: Collection[int] = ()
+) -> Sheet:
+    """The table in a file that declares nothing about it. `read_delimited` explains the arguments."""
+    if format_suffix(path) not in BINARY_SUFFIXES:
+        return read_delimited(path, options, named, as_text)
+    if format_suffix(path) == ".npy":
+        return from_array(np.asarray(_load_numpy(path)), "a NumPy array")
+    import pandas as pd
 
-    Attributes:
-        labels: the columns that it names as labels.
-        positive: its positive class.
-        is_bare: whether it declares every other column to be a feature, so that none can be an id.
-        first_index: the number of a LIBSVM file's first feature.
-        label_is_last: whether its format's convention puts the label last.
-    """
-
-    sheet: Sheet
-    labels: tuple[str, ...] = ()
-    positive: Label | None = None
-    rest_are_features: bool = False
-    first_index: int | None = None
-    label_is_last: bool = False
+    with open_bytes(path) as stream:
+        try:
+            frame = pd.read_parquet(stream)
+        except ValueError as error:
+            raise InputError(f"it is not a readable Parquet file: {error}") from None
+    return from_frame(frame, "Parquet")
 
 
-def read_file(
-    path: Path, options: ReadOptions, like: Schema | None = None, as_text: Collection[int] = ()
-) -> LabelledSheet:
-    """The table in a file. Binary formats are told by their suffix, and text formats by their content."""
+def read_labelled(path: Path, options: ReadOptions, like: Schema | None = None, as_text: Collection[int] = ()) -> Sheet:
+    """A data set's table. Binary formats are told by their suffix, and text formats by their content."""
     if format_suffix(path) == ".npz":
         return _read_npz(path, options.label)
-    if format_suffix(path) in BINARY_SUFFIXES:
-        return LabelledSheet(read_binary(path))
-    with open_text(path, options.text.encoding) as stream:
-        lines = [line for line in sample_lines(stream) if line.strip() and line.lstrip()[0] not in "#%"]
-    if any(line.lstrip().lower().startswith(("@relation", "@attribute")) for line in lines[:5]):
-        return read_arff(path, options.text.encoding)
-    libsvm_rows = sum(bool(LIBSVM_ROW.fullmatch(line)) for line in lines)
-    rows_with_spaces = sum(len(line.split("#")[0].split()) > 1 for line in lines)
-    if options.text.sep is None and 2 * libsvm_rows > rows_with_spaces:
-        return read_libsvm(path, options.text, like)
-    named: list[Handles] = [options.label, options.drop, options.keep, options.categorical]
+    if format_suffix(path) not in BINARY_SUFFIXES:
+        with open_text(path, options.encoding) as stream:
+            lines = [line for line in sample_lines(stream) if line.strip() and line.lstrip()[0] not in "#%"]
+        if any(line.lstrip().lower().startswith(("@relation", "@attribute")) for line in lines[:5]):
+            return read_arff(path, options.encoding)
+        libsvm_rows = sum(bool(LIBSVM_ROW.fullmatch(line)) for line in lines)
+        rows_with_spaces = sum(len(line.split("#")[0].split()) > 1 for line in lines)
+        if options.sep is None and 2 * libsvm_rows > rows_with_spaces:
+            return read_libsvm(path, options, like)
+    named = [options.label, *options.drop, *options.keep, *options.categorical]
     if like is not None:
         named = [field.name for field in (*like.columns, like.label)]
-    return LabelledSheet(read_delimited(path, options.text, as_text=as_text, named=named))
+    return read_table(path, options, named, as_text)
 
 
-def read_libsvm(path: Path, options: TextOptions, like: Schema | None = None) -> LabelledSheet:
+def read_libsvm(path: Path, options: TextOptions, like: Schema | None = None) -> Sheet:
     """The rows of a LIBSVM file, made dense. It has at least the columns of a LIBSVM file `like`, used or not."""
     from sklearn.datasets import load_svmlight_file
 
@@ -108,17 +101,26 @@ def read_libsvm(path: Path, options: TextOptions, like: Schema | None = None) ->
     check_cells(max(sparse.shape[0], 1000), sparse.shape[1])  # A column costs about as much as 1,000 cells.
     dense = sparse.toarray(order="F")[:, first:]
     columns = [Column(index + 1, f"x{index}", dense[:, index]) for index in range(dense.shape[1])]
-    return LabelledSheet(
-        Sheet([Column(0, "label", labels), *columns], "LIBSVM"), ("label",), rest_are_features=True, first_index=first
-    )
+    columns.insert(0, Column(0, "label", labels))
+    return Sheet(columns, "LIBSVM", labels=["label"], rest_are_features=True, first_index=first)
 
 
-def _read_npz(path: Path, label: Handle | None) -> LabelledSheet:
+def _load_numpy(path: Path) -> np.ndarray | dict[str, np.ndarray]:
+    """The array in a .npy file, or a dict of those in a .npz file. Nothing is unpickled."""
+    with open_bytes(path) as stream:
+        try:
+            loaded = np.load(stream, allow_pickle=False)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        except ValueError:
+            raise InputError("it is not a NumPy file of plain numbers or text. Objects are not unpickled.") from None
+
+
+def _read_npz(path: Path, label: Handle | None) -> Sheet:
     """One table, or a matrix of features and a vector of labels, told by their names or else by their shapes."""
-    arrays = load_numpy(path)
+    arrays = _load_numpy(path)
     arrays = arrays if isinstance(arrays, dict) else {"table": arrays}
     if len(arrays) == 1:
-        return LabelledSheet(from_array(arrays.popitem()[1], "a NumPy array"))
+        return from_array(arrays.popitem()[1], "a NumPy array")
     if label is not None and label not in arrays:
         raise unknown_name("array", label, arrays)
     vectors = [name for name, array in arrays.items() if array.ndim == 1 or array.shape[1:] == (1,)]
@@ -134,7 +136,7 @@ def _read_npz(path: Path, label: Handle | None) -> LabelledSheet:
     if values.size != len(table):
         raise InputError(f"{features[0]} has {len(table):,} rows, but {labels[0]} has shape {values.shape}.")
     table.columns.append(to_column(len(table.columns), labels[0], values.ravel()))
-    return LabelledSheet(table, (labels[0],), rest_are_features=True)
+    return dataclasses.replace(table, labels=labels, rest_are_features=True)
 
 
 # --- ARFF, dense or sparse, and KEEL's variant of it ---
@@ -168,7 +170,7 @@ class Attribute:
     levels: tuple[str, ...] | None
 
 
-def read_arff(path: Path, encoding: str, keep: Callable[[str], bool] | None = None) -> LabelledSheet:
+def read_arff(path: Path, encoding: str, keep: Callable[[str], bool] | None = None) -> Sheet:
     """The table in an ARFF or KEEL file. If `keep` is given, it is shown each row as CSV, and chooses those to read."""
     attributes, roles, start = _read_arff_header(path, encoding)
     omitted = [attribute.levels[0] if attribute.levels else "0" for attribute in attributes]
@@ -188,11 +190,11 @@ def read_arff(path: Path, encoding: str, keep: Callable[[str], bool] | None = No
             sheet.columns[column.position] = _decoded(sheet, column, attribute)
         elif column.levels is not None:
             raise sheet.not_a_number(column)
-    outputs = sheet.find_all(roles.get("output"))
+    outputs = sheet.find_all(roles.get("output", ()))
     if "input" in roles and outputs:
         used = [*sheet.find_all(roles["input"]), *outputs]
         sheet = sheet.only([column for column in sheet.columns if column in used])
-    return LabelledSheet(sheet, tuple(column.name or "" for column in outputs), label_is_last=True)
+    return dataclasses.replace(sheet, labels=[column.name or "" for column in outputs], label_is_last=True)
 
 
 def _decoded(table: Sheet, column: Column, attribute: Attribute) -> Column:

@@ -5,29 +5,30 @@ import io
 import itertools
 import os
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from sleepjax.errors import InputError, check_choice
-from sleepjax.graphs.base import EdgeList, Matrix, check_names, node_names
-from sleepjax.graphs.matrices import check_size, count_edges, to_csr, with_missing_loops
-from sleepjax.io.delimited import read_delimited
+from sleepjax.graphs.base import Matrix, check_names, networkx_edges, sorted_nodes
+from sleepjax.graphs.matrices import check_size, to_csr
+from sleepjax.io.dialect import Row
 from sleepjax.io.files import (
-    TextOptions,
     announce,
-    errors_about,
+    check_text_options,
     existing_file,
     format_suffix,
     open_bytes,
     open_text,
     read_or_refuse,
 )
-from sleepjax.io.graph_tables import IGNORE, PROBABILITY_WORDS, holds_matrix, read_edges, read_matrix
-from sleepjax.io.sheet import BINARY_SUFFIXES, Sheet, name_key, read_binary
+from sleepjax.io.formats import BINARY_SUFFIXES
+from sleepjax.io.graph_tables import IGNORE, PROBABILITY_WORDS, Found, GraphOptions, read_graph_table
+from sleepjax.io.sheet import name_key
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -43,7 +44,7 @@ def load(
     nodes: Iterable[Hashable] | None = None,
     named: bool = False,
     quiet: bool = False,
-    **text_options: object,
+    **text_options: Any,
 ) -> Matrix:
     """The graph in a file of edges (`src dst` or `src dst p` on each line) or of a K x K matrix.
 
@@ -72,94 +73,51 @@ def load(
         check_choice(name, value, (None, True, False))
     if not isinstance(weights, str | None):
         raise InputError(f"weights must be 'ignore' or the name of a column, not {weights!r:.60}.")
-    own_options = ("kind", "directed", "self_loops", "weights", "nodes", "named", "quiet")
-    options = TextOptions.from_keywords(text_options, own_options)
+    check_text_options(text_options, load)
+    options = GraphOptions(
+        kind=kind,
+        directed=directed,
+        self_loops=self_loops,
+        weights=weights,
+        nodes=None if nodes is None else check_names(nodes),
+        named=named,
+        **text_options,
+    )
     file = existing_file(path)
-    nodes = None if nodes is None else check_names(nodes)
-    with errors_about(file.name):
-        found, how = read_or_refuse(
-            lambda assumed: _read(
-                file,
-                options.assuming(assumed),
-                kind,
-                assumed.get("weights", weights),
-                assumed.get("named", named),
-                assumed.get("directed", directed),
-            )
-        )
-        if isinstance(found, EdgeList):
-            edges = found if nodes is None else found.among(nodes)
-            graph = Matrix(edges.matrix(self_loops), edges.names)
-            what = f"{_in_words(edges)}, {'no self-loops' if self_loops is False else 'self-loops'} added"
-        else:
-            graph = _matrix_with_options(found, nodes, directed, self_loops)
-            what = f"a matrix with {'self-loops added' if self_loops else 'its diagonal as given'}"
+    (graph, what), how = read_or_refuse(file.name, partial(_read, file), options)
     announce(f"{file.name}: {graph.num_arms:,} nodes, {what}; read as {how}.", quiet)
     return graph
 
 
-def _read(
-    file: Path, options: TextOptions, kind: str | None, weights: str | None, named: bool, directed: bool | None
-) -> tuple[EdgeList | Matrix, str]:
-    """What the file holds, and how it was read."""
-
-    def read_sheet(as_text: tuple[int, ...] = ()) -> Sheet:
-        if format_suffix(file) in BINARY_SUFFIXES:
-            return read_binary(file)
-        column = None if weights == "ignore" else weights
-        return read_delimited(file, options, as_text=as_text, named=[column], inline_comments=True, pairs_are_data=True)
-
-    if name := declared_format(file, options.encoding):
-        found = READERS[name](file, options.encoding, weights)
-        if isinstance(found, EdgeList) and directed is not None:
-            if directed and len(found.sources) and not np.any(found.directed):
-                raise InputError("it declares its edges undirected, so directed=True has no direction to go by.")
-            found = found if directed else dataclasses.replace(found, directed=False)
-        return found, name
-    sheet = read_sheet()
-    if len(sheet.columns) > 2 and sheet.columns[-1].levels and kind != "edges" and weights != "ignore":
-        sheet.check_not_only_names()
-    if kind == "matrix" or (kind is None and holds_matrix(sheet, weights)):
-        return read_matrix(sheet, weights), sheet.how
-    return read_edges(sheet, read_sheet, options, weights, named, directed), sheet.how
+def _read(file: Path, options: GraphOptions) -> tuple[Found, str]:
+    """The graph, and how it was read. The file's suffix or its first words tell the format."""
+    suffix = format_suffix(file)
+    if suffix == ".gml":
+        return _read_gml(file, options), "GML"
+    if suffix == ".graphml":
+        return _read_graphml(file, options), "GraphML"
+    start = "" if suffix in BINARY_SUFFIXES else _text(file, options, 2**16).lstrip().casefold()
+    if re.match(r"%+matrixmarket", start):
+        return _read_matrix_market(file, options), "Matrix Market"
+    if re.search(r"^\s*\*vertices\s+\d", start, re.MULTILINE):
+        return _read_pajek(file, options), "Pajek"
+    return read_graph_table(file, options)
 
 
-def _in_words(edges: EdgeList) -> str:
-    if np.all(edges.directed):
-        way = "directed"
-    elif np.any(edges.directed):
-        way = "partly directed"
-    else:
-        way = "undirected"
-    is_stochastic = edges.chances is not None and (edges.chances < 1).any()
-    return f"{len(edges.sources):,} {way} edges" + (" with probabilities" if is_stochastic else "")
+def _text(file: Path, options: GraphOptions, size: int = -1) -> str:
+    with open_text(file, options.encoding) as stream:
+        return stream.read(size)
 
 
-def _matrix_with_options(
-    graph: Matrix, nodes: Iterable[Hashable] | None, directed: bool | None, self_loops: bool | None
-) -> Matrix:
-    matrix = graph.probabilities
-    if nodes is not None:
-        raise InputError("nodes= is for edge lists, and this is a matrix.")
-    if directed is False and count_edges(matrix != matrix.T):
-        raise InputError("directed=False needs a symmetric matrix, and this one is not.")
-    return Matrix(with_missing_loops(matrix.copy()), graph.names) if self_loops else graph
+def _node_names(labels: Sequence[Hashable], ids: Iterable[Hashable]) -> list[Hashable]:
+    """A file's nodes go by their labels if each has one of its own, and else by their ids; as numbers if all can."""
+    distinct = all(isinstance(label, str | int) for label in labels) and len(set(map(str, labels))) == len(labels)
+    names = [str(name) for name in (labels if distinct else ids)]
+    are_numbers = all(re.fullmatch(r"0|[1-9][0-9]{0,17}", name) for name in names)
+    return [int(name) if are_numbers else name for name in names]
 
 
 # --- Formats that a library parses ---
-
-_SUFFIXES = {".gml": "GML", ".graphml": "GraphML"}
-
-
-def declared_format(file: Path, encoding: str) -> str | None:
-    """The name in `READERS` of the format that the file's suffix or its first words declare."""
-    if (suffix := format_suffix(file)) in (*_SUFFIXES, *BINARY_SUFFIXES):
-        return _SUFFIXES.get(suffix)
-    with open_text(file, encoding) as stream:
-        start = stream.read(2**16).lstrip().casefold()
-    if re.match(r"%+matrixmarket", start):
-        return "Matrix Market"
-    return "Pajek" if re.search(r"^\s*\*vertices\s+\d", start, re.MULTILINE) else None
 
 
 @contextmanager
@@ -173,17 +131,11 @@ def _parsing(name: str) -> Iterator[None]:
         raise InputError(f"it is not readable as {name}: {str(error) or 'it ends too soon'}") from None
 
 
-def _text(file: Path, encoding: str) -> str:
-    with open_text(file, encoding) as stream:
-        return stream.read()
-
-
-def _read_matrix_market(file: Path, encoding: str, weights: str | None) -> EdgeList | Matrix:
+def _read_matrix_market(file: Path, options: GraphOptions) -> Found:
     from scipy.io import mminfo, mmread
 
-    if weights not in (None, "ignore"):
-        raise InputError(f"weights={weights!r} names a column of an edge list, and this is a matrix.")
-    content = _text(file, encoding).strip().encode() + b"\n"
+    options.check_no_column()
+    content = _text(file, options).strip().encode() + b"\n"
     with _parsing("Matrix Market"):
         rows, columns, entries, _, field, symmetry = mminfo(io.BytesIO(content))
         if check_size(rows) != columns:
@@ -191,65 +143,59 @@ def _read_matrix_market(file: Path, encoding: str, weights: str | None) -> EdgeL
         if entries > 2 * len(content):
             raise InputError(f"it declares {entries:,} entries, and is too short to hold them.")
         matrix = mmread(io.BytesIO(content), spmatrix=False)
-    if field == "pattern" or weights:
-        sources, targets = to_csr(matrix).nonzero()
-        listed = (sources >= targets) | (symmetry == "general")
-        return EdgeList(range(rows), sources[listed], targets[listed], None, symmetry == "general")
+    if field == "pattern" or options.weights:
+        ends = np.array(to_csr(matrix).nonzero())
+        directed = symmetry == "general"
+        return options.graph_of_edges(range(rows), ends[:, directed | (ends[0] >= ends[1])], None, directed)
     if field == "complex" or matrix.min() < 0 or matrix.max() > 1:
         raise InputError(f"its entries go from {matrix.min():g} to {matrix.max():g}, so are no probabilities. {IGNORE}")
-    return Matrix(matrix)
+    return options.graph_of_matrix(matrix)
 
 
-def _read_gml(file: Path, encoding: str, weights: str | None) -> EdgeList:
+def _read_gml(file: Path, options: GraphOptions) -> Found:
     import networkx as nx
 
     with _parsing("GML"):  # many files repeat an edge without declaring that they may
-        text = re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", _text(file, encoding), count=1)
+        text = re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", _text(file, options), count=1)
         graph = nx.parse_gml(text, label=None)
-    return _networkx_edges(graph, weights)
+    return _from_parsed(graph, options, {})
 
 
-def _read_graphml(file: Path, encoding: str, weights: str | None) -> EdgeList:
+def _read_graphml(file: Path, options: GraphOptions) -> Found:
     import networkx as nx
 
     with open_bytes(file) as stream, _parsing("GraphML"):  # XML names its own encoding
         graph = nx.read_graphml(stream)
-    return _networkx_edges(graph, weights, graph.graph.get("edge_default"))
+    return _from_parsed(graph, options, graph.graph.get("edge_default", {}))
 
 
-def _networkx_edges(graph: "nx.Graph", weights: str | None, defaults: dict[str, object] | None = None) -> EdgeList:
-    """The edges of a graph that NetworkX has parsed. `defaults` holds the attributes of edges that give none."""
+def _from_parsed(graph: "nx.Graph", options: GraphOptions, defaults: dict[str, object]) -> Found:
+    """The graph that NetworkX has parsed. `defaults` holds the attributes of edges that give none."""
     import networkx as nx
 
-    names = node_names([data.get("label") for _, data in graph.nodes(data=True)], graph)
+    names = _node_names([data.get("label") for _, data in graph.nodes(data=True)], graph)
     graph = nx.relabel_nodes(graph, dict(zip(graph, names, strict=True)))
     attributes = set()
     for *_, data in graph.edges(data=True):
-        for name, value in (defaults or {}).items():
-            data.setdefault(name, value)
+        data.update(defaults | data)
         attributes.update(data)
-    called = (
-        sorted(name for name in attributes if name_key(name) in PROBABILITY_WORDS) if weights is None else [weights]
-    )
+    called = sorted(name for name in attributes if name_key(name) in PROBABILITY_WORDS)
+    if options.weights is not None:
+        called = [] if options.weights == "ignore" else [options.weights]
     if len(called) > 1:
         raise InputError(f"its edges have {' and '.join(called)}. Name the probability, as in weights={called[0]!r}.")
-    if not called or weights == "ignore":
-        return EdgeList.of_networkx(graph, None)
+    names = sorted_nodes(graph)
     try:
-        return EdgeList.of_networkx(graph, called[0])
+        ends, chances = networkx_edges(graph, names, called[0] if called else None)
     except InputError as error:
         raise InputError(f"{error} {IGNORE}") from None
+    return options.graph_of_edges(names, ends, chances, graph.is_directed())
 
 
 # --- Pajek. NetworkX reads only one section of edges, and only one mode ---
 
 WORD = re.compile(r""""([^"]*)"|'([^']*)'(?!\S)|(\S+)""")
 VERTEX_DATA = ("*partition", "*vector", "*permutation", "*cluster", "*hierarchy")  # A project file has these too.
-
-
-class Line(NamedTuple):
-    number: int
-    words: list[str]
 
 
 class Edge(NamedTuple):
@@ -262,16 +208,16 @@ class Edge(NamedTuple):
     weight: str = "1"
 
 
-def _read_pajek(file: Path, encoding: str, weights: str | None) -> EdgeList:
+def _read_pajek(file: Path, options: GraphOptions) -> Found:
     """The edges of all sections. `*Vertices n m` declares two modes, of which the first has m vertices."""
-    (head, *vertices), *sections = _pajek_sections(_text(file, encoding))
+    (head, *vertices), *sections = _pajek_sections(_text(file, options))
     size = check_size(_integer(head, 1))
-    first_mode = _integer(head, 2) if len(head.words) > 2 and head.words[2].isdecimal() else 0
+    first_mode = _integer(head, 2) if len(head.cells) > 2 and head.cells[2].isdecimal() else 0
     if first_mode > size:
-        raise InputError(f"line {head.number} puts {first_mode:,} of its {size:,} vertices in the first mode.")
+        raise InputError(f"line {head.line} puts {first_mode:,} of its {size:,} vertices in the first mode.")
     first_mode = 0 if first_mode == size else first_mode
-    labels = {_integer(line, 0): line.words[1] for line in vertices if len(line.words) > 1}
-    edges = [edge for section in sections for edge in _edges(section, size, first_mode, weights)]
+    labels = {_integer(row, 0): row.cells[1] for row in vertices if len(row.cells) > 1}
+    edges = [edge for section in sections for edge in _edges(section, size, first_mode, options.weights)]
     for edge in edges:
         low, high = sorted((edge.source, edge.target))
         if low < 1 or high > size:
@@ -282,15 +228,16 @@ def _read_pajek(file: Path, encoding: str, weights: str | None) -> EdgeList:
                 f"from {first_mode + 1} to {size}."
             )
     numbers = range(1, size + 1)
-    names = node_names([labels.get(number, number) for number in numbers], numbers)
-    sources, targets = np.array([(edge.source, edge.target) for edge in edges], np.int32).reshape(-1, 2).T - 1
-    chances = None if weights == "ignore" else np.array([_probability(edge) for edge in edges], np.float32)
-    return EdgeList(names, sources, targets, chances, np.array([edge.directed for edge in edges], bool)).among(names)
+    names = _node_names([labels.get(number, number) for number in numbers], numbers)
+    ends = np.array([(edge.source, edge.target) for edge in edges], np.int32).reshape(-1, 2).T - 1
+    chances = None if options.weights == "ignore" else np.array([_probability(edge) for edge in edges], np.float32)
+    in_order = dataclasses.replace(options, nodes=options.nodes or names)  # Given nodes are sorted.
+    return in_order.graph_of_edges(names, ends, chances, np.array([edge.directed for edge in edges], bool))
 
 
-def _pajek_sections(text: str) -> list[list[Line]]:
+def _pajek_sections(text: str) -> list[list[Row]]:
     """The network's `*Vertices` and its sections of edges, each beginning with its heading."""
-    sections: list[list[Line]] = []
+    sections: list[list[Row]] = []
     is_network = True
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         words = ["".join(groups) for groups in WORD.findall(line)]
@@ -304,58 +251,58 @@ def _pajek_sections(text: str) -> list[list[Line]]:
         elif is_network and (sections or heading == "*vertices"):
             if line[0] == "*":
                 sections.append([])
-            sections[-1].append(Line(number, words))
+            sections[-1].append(Row(number, words))
     if not sections:
         raise InputError("it holds no network, only data about the vertices of one.")
     return sections
 
 
-def _edges(section: list[Line], size: int, first_mode: int, weights: str | None) -> Iterator[Edge]:
+def _edges(section: list[Row], size: int, first_mode: int, weights: str | None) -> Iterator[Edge]:
     head, *lines = section
-    heading = head.words[0].casefold()
+    heading = head.cells[0].casefold()
     if heading == "*matrix":
         yield from _matrix_edges(head, lines, size, first_mode)
         return
     if lines and heading not in ("*edges", "*arcs", "*edgeslist", "*arcslist"):
-        raise InputError(f"its {head.words[0]} section is not read. Save it with *Arcs or *Edges.")
+        raise InputError(f"its {head.cells[0]} section is not read. Save it with *Arcs or *Edges.")
     directed = heading.startswith("*arcs")
     for number, words in lines:
-        line = Line(number, words[1:] if words[0].endswith(":") else words)  # "2:" numbers a relation.
+        row = Row(number, words[1:] if words[0].endswith(":") else words)  # "2:" numbers a relation.
         if heading.endswith("list"):
-            targets = (_integer(line, place) for place in range(1, len(line.words)))
-            yield from (Edge(number, _integer(line, 0), target, directed) for target in targets)
+            targets = (_integer(row, place) for place in range(1, len(row.cells)))
+            yield from (Edge(number, _integer(row, 0), target, directed) for target in targets)
         else:
-            yield Edge(number, _integer(line, 0), _integer(line, 1), directed, _weight(line, weights))
+            yield Edge(number, _integer(row, 0), _integer(row, 1), directed, _weight(row, weights))
 
 
-def _matrix_edges(head: Line, lines: list[Line], size: int, first_mode: int) -> Iterator[Edge]:
+def _matrix_edges(head: Row, lines: list[Row], size: int, first_mode: int) -> Iterator[Edge]:
     """Arcs from rows to columns; or, with a row for each vertex of the first mode, edges to those of the second."""
-    count = sum(len(line.words) for line in lines)
+    count = sum(len(row.cells) for row in lines)
     offset = 0 if count == size * size else first_mode
     rows, columns = offset or size, size - offset
-    if lines and (count != rows * columns or any(len(line.words) > columns for line in lines)):
-        raise InputError(f"the matrix below line {head.number} should have {rows:,} rows of {columns:,} numbers.")
-    cells = ((line.number, word) for line in lines for word in line.words)
+    if lines and (count != rows * columns or any(len(row.cells) > columns for row in lines)):
+        raise InputError(f"the matrix below line {head.line} should have {rows:,} rows of {columns:,} numbers.")
+    cells = ((row.line, word) for row in lines for word in row.cells)
     for place, (number, word) in enumerate(cells):
         if not re.fullmatch(r"0+\.?0*", word):
             yield Edge(number, place // columns + 1, offset + place % columns + 1, not offset, word)
 
 
-def _weight(line: Line, weights: str | None) -> str:
+def _weight(row: Row, weights: str | None) -> str:
     """The value after the two vertices, or after the attribute that `weights` names."""
-    rest = line.words[2:]
+    rest = row.cells[2:]
     if weights in (None, "ignore", "weight"):
         return rest[0] if rest and not re.match(r"[^\W\d]|\[", rest[0]) else "1"  # Else a colour, a label or a time.
     for name, value in itertools.pairwise(rest):
         if name == weights:
             return value
-    raise InputError(f"the edge on line {line.number} has no attribute {weights!r}.")
+    raise InputError(f"the edge on line {row.line} has no attribute {weights!r}.")
 
 
-def _integer(line: Line, place: int) -> int:
-    if place >= len(line.words) or not line.words[place].isdecimal():
-        raise InputError(f"line {line.number} is {' '.join(line.words)!r:.60}, where vertices' numbers are expected.")
-    return int(line.words[place])
+def _integer(row: Row, place: int) -> int:
+    if place >= len(row.cells) or not row.cells[place].isdecimal():
+        raise InputError(f"line {row.line} is {' '.join(row.cells)!r:.60}, where vertices' numbers are expected.")
+    return int(row.cells[place])
 
 
 def _probability(edge: Edge) -> float:
@@ -365,11 +312,3 @@ def _probability(edge: Edge) -> float:
     except ValueError:
         pass
     raise InputError(f"line {edge.line} has {edge.weight:.40}, which is not a probability. {IGNORE}")
-
-
-READERS: dict[str, Callable[[Path, str, str | None], EdgeList | Matrix]] = {
-    "Matrix Market": _read_matrix_market,
-    "GML": _read_gml,
-    "GraphML": _read_graphml,
-    "Pajek": _read_pajek,
-}

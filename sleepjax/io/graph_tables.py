@@ -1,16 +1,82 @@
-"""Graphs in tables: a row for each edge, or a K x K matrix."""
+"""The options of `sj.graphs.load`, and graphs in tables: a row for each edge, or a K x K matrix."""
 
 import dataclasses
 import re
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from sleepjax.errors import InputError
-from sleepjax.graphs.base import EdgeList, Matrix
+from sleepjax.graphs.base import Matrix, from_edge_list, sorted_nodes
+from sleepjax.graphs.matrices import Adjacency, count_edges, with_missing_loops
 from sleepjax.io.dialect import SOURCE_WORDS, TARGET_WORDS
 from sleepjax.io.files import Refusal, TextOptions
+from sleepjax.io.formats import read_table
 from sleepjax.io.sheet import Column, Sheet, name_key
+
+Found: TypeAlias = tuple[Matrix, str]  # a graph, and in words for the user what it was made from
+
+
+@dataclasses.dataclass(frozen=True)
+class GraphOptions(TextOptions):
+    """The options of `sj.graphs.load`. Every format ends in one of the two methods, which apply them."""
+
+    inline_comments = pairs_are_data = True
+    kind: str | None = None
+    directed: bool | None = None
+    self_loops: bool | None = None
+    weights: str | None = None
+    nodes: Sequence[Hashable] | None = None
+    named: bool = False
+
+    def graph_of_edges(
+        self, names: Sequence[Hashable], ends: np.ndarray, chances: np.ndarray | None, directed: bool | np.ndarray
+    ) -> Found:
+        """The graph of the edges that a file lists. `from_edge_list` explains the arguments."""
+        if self.directed and ends.size and not np.any(directed):
+            raise InputError("it declares its edges undirected, so directed=True has no direction to go by.")
+        directed = False if self.directed is False else directed
+        if self.nodes is not None:
+            arm = {name: index for index, name in enumerate(sorted_nodes(self.nodes))}
+            if absent := [name for name in names if name not in arm]:
+                raise InputError(f"it has the node {absent[0]!r}, which is not in nodes=.")
+            names, ends = list(arm), np.array([arm[name] for name in names], np.int32)[ends]
+        way = "directed" if np.all(directed) else "partly directed" if np.any(directed) else "undirected"
+        what = f"{ends.shape[1]:,} {way} edges"
+        what += " with probabilities" if chances is not None and (chances < 1).any() else ""
+        what += ", no self-loops added" if self.self_loops is False else ", self-loops added"
+        return from_edge_list(names, ends, chances, directed, self.self_loops), what
+
+    def graph_of_matrix(self, matrix: Adjacency, names: Sequence[Hashable] | None = None) -> Found:
+        graph = Matrix(matrix, names)
+        if self.nodes is not None:
+            raise InputError("nodes= is for edge lists, and this is a matrix.")
+        if self.directed is False and count_edges(graph.probabilities != graph.probabilities.T):
+            raise InputError("directed=False needs a symmetric matrix, and this one is not.")
+        if self.self_loops:
+            return Matrix(with_missing_loops(graph.probabilities.copy()), names), "a matrix with self-loops added"
+        return graph, "a matrix with its diagonal as given"
+
+    def check_no_column(self) -> None:
+        if self.weights not in (None, "ignore"):
+            raise InputError(f"weights={self.weights!r} names a column of an edge list, and this is a matrix.")
+
+
+def read_graph_table(file: Path, options: GraphOptions) -> tuple[Found, str]:
+    """The graph in a table, and how the table was read."""
+
+    def read(as_text: Sequence[int] = ()) -> Sheet:
+        return read_table(file, options, [None if options.weights == "ignore" else options.weights], as_text)
+
+    sheet = read()
+    if len(sheet.columns) > 2 and sheet.columns[-1].levels and options.kind != "edges" and options.weights != "ignore":
+        sheet.check_not_only_names()
+    if options.kind == "matrix" or (options.kind is None and _holds_matrix(sheet, options.weights)):
+        return _read_matrix(sheet, options), sheet.how
+    return _read_edges(sheet, read, options), sheet.how
+
 
 # --- Edge lists ---
 
@@ -21,53 +87,42 @@ _ANSWERS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "
 _MENTION = re.compile(r"\b(un|non|not)?[- ]?directed\b(\W*\b(?:false|no)\b|\s*[:=]\s*0\b)?")
 
 
-def read_edges(
-    sheet: Sheet,
-    read_again: Callable[[tuple[int, ...]], Sheet],
-    options: TextOptions,
-    weights: str | None,
-    named: bool,
-    directed: bool | None,
-) -> EdgeList:
-    """The edges in `sheet`. `read_again` gives it with some columns as text, and the rest are `load`'s options."""
+def _read_edges(sheet: Sheet, read_again: Callable[..., Sheet], options: GraphOptions) -> Found:
+    """The graph of the edges in `sheet`, which `read_again` gives with some columns as text."""
     if any(re.match(r"bip\b", line) for line in _comment_texts(sheet)):
         raise InputError("it declares itself bipartite, so one number names two nodes. Give them names apart.")
     source, target, others = _edge_columns(sheet)
-    direction_column = next((column for column in others if _directions(column)), None)
-    chance = _probability_column(sheet, [column for column in others if column is not direction_column], weights)
-    names, (sources, targets) = _nodes(sheet, read_again, (source, target), named, options.spellings)
-    if source.name is None or not has_edge_header(sheet):
+    direction = next((column for column in others if _directions(column)), None)
+    chance = _probability_column(sheet, [column for column in others if column is not direction], options.weights)
+    names, ends = _nodes(sheet, read_again, (source, target), options.named, options.spellings)
+    if not _has_edge_header(sheet):
         _refuse_row_of_counts(sheet, options)
-    chances = None if chance is None else read_probabilities(sheet, [chance])[:, 0].astype(np.float32)
-    edges = EdgeList(names, sources, targets, chances, bool(directed))
-    if directed is not None:
-        return edges
-    if direction_column is None:
-        return dataclasses.replace(edges, directed=_default_direction(sheet, edges, np.ones(len(sheet), bool)))
-    ways = _directions(direction_column)
-    if None in ways:
-        default = _default_direction(sheet, edges, np.array([way is None for way in ways]))
-        ways = [default if way is None else way for way in ways]
-    return dataclasses.replace(edges, directed=np.array(ways))
+    chances = None if chance is None else _read_probabilities(sheet, [chance])[:, 0].astype(np.float32)
+    if options.directed is not None:
+        return options.graph_of_edges(names, ends, chances, options.directed)
+    ways = np.full(len(sheet), np.nan) if direction is None else np.array(_directions(direction), float)
+    if (blank := np.isnan(ways)).any():
+        ways[blank] = _default_direction(sheet, ends[:, blank], chances is not None)
+    return options.graph_of_edges(names, ends, chances, ways == 1)
 
 
 def _columns_named(columns: Iterable[Column], words: tuple[str, ...]) -> list[Column]:
     return [column for column in columns if column.name_key in words]
 
 
-def has_edge_header(sheet: Sheet) -> bool:
+def _has_edge_header(sheet: Sheet) -> bool:
     """Whether the header has words for a source and a target."""
     return bool(_columns_named(sheet.columns, SOURCE_WORDS) and _columns_named(sheet.columns, TARGET_WORDS))
 
 
-def cell_texts(column: Column) -> list[str]:
+def _cell_texts(column: Column) -> list[str]:
     """Each cell as text, and "" where it is missing."""
     if column.levels is None:
         return ["" if np.isnan(value) else f"{value:.17g}" for value in column.values]
     return ["" if code < 0 else column.levels[code] for code in column.values]
 
 
-def read_probabilities(sheet: Sheet, columns: list[Column]) -> np.ndarray:
+def _read_probabilities(sheet: Sheet, columns: list[Column]) -> np.ndarray:
     values = sheet.numbers(columns)
     if (outside := (values < 0) | (values > 1)).any():
         where = sheet.where(outside.any(axis=1))
@@ -83,7 +138,7 @@ def _edge_columns(sheet: Sheet) -> tuple[Column, Column, list[Column]]:
     """The source, the target and the other columns: by name where the header gives names, else in that order."""
     columns = sheet.columns[1:] if sheet.has_row_names() else sheet.columns
     columns = [column for column in columns if column.levels != ("{}",)]  # NetworkX writes {} for no attributes.
-    if has_edge_header(sheet):
+    if _has_edge_header(sheet):
         sources, targets = _columns_named(sheet.columns, SOURCE_WORDS), _columns_named(sheet.columns, TARGET_WORDS)
         ends = [min(sources, key=_rank(SOURCE_WORDS)), min(targets, key=_rank(TARGET_WORDS))]
     elif len(columns) < 2:
@@ -105,12 +160,12 @@ def _directions(column: Column) -> list[bool | None]:
     meanings = _DIRECTIONS | _ANSWERS if is_called else _DIRECTIONS
     words = {
         text: name_key(text)
-        for text in (set(cell_texts(column)) if is_called else column.levels or ())
+        for text in (set(_cell_texts(column)) if is_called else column.levels or ())
         if name_key(text)
     }
     if not words or not set(words.values()) <= meanings.keys():
         return []
-    return [meanings.get(words.get(text, "")) for text in cell_texts(column)]
+    return [meanings.get(words.get(text, "")) for text in _cell_texts(column)]
 
 
 def _is_all_ones(column: Column) -> bool:
@@ -125,13 +180,13 @@ def _probability_column(sheet: Sheet, others: list[Column], weights: str | None)
     called = _columns_named(others, PROBABILITY_WORDS)
     if len(called) == 1:
         return None if called[0].name_key == "weight" and _is_all_ones(called[0]) else called[0]
-    if has_edge_header(sheet):  # then words and ids beside the nodes are plainly no probabilities
+    if _has_edge_header(sheet):  # then words and ids beside the nodes are plainly no probabilities
         numeric = [column for column in others if column.levels is None or sheet.is_mostly_numbers(column)]
         others = [column for column in numeric if column.name_key != "id"]
     if not others or (not called and all(map(_is_all_ones, others))):
         return None
     has_header = others[0].name is not None and (
-        has_edge_header(sheet) or not sheet.comments[-1].startswith(("#", "%"))
+        _has_edge_header(sheet) or not sheet.comments[-1].startswith(("#", "%"))
     )
     if len(others) == 1 and not has_header and (others[0].levels is None or sheet.is_mostly_numbers(others[0])):
         return others[0]
@@ -162,7 +217,7 @@ def _nodes(
         sheet = read_again(tuple(end.position for end in ends))
     code: dict[str, int] = {}
     codes = np.array(
-        [code.setdefault(text, len(code)) for end in ends for text in cell_texts(sheet.columns[end.position])]
+        [code.setdefault(text, len(code)) for end in ends for text in _cell_texts(sheet.columns[end.position])]
     )
     if "" in code:
         raise InputError(f"{sheet.where((codes == code['']).reshape(2, -1).any(axis=0))} lacks a node.")
@@ -195,8 +250,8 @@ def _comment_texts(sheet: Sheet) -> list[str]:
     return [comment.casefold().lstrip("#%/ \t\"'") for comment in sheet.comments]
 
 
-def _default_direction(sheet: Sheet, edges: EdgeList, rows: np.ndarray) -> bool:
-    """Whether the edges in the mask `rows` are directed, by the comments above them or else by their form.
+def _default_direction(sheet: Sheet, ends: np.ndarray, has_probabilities: bool) -> bool:
+    """Whether the edges with these `ends` are directed, by the comments above them or else by their form.
 
     A comment that begins with a direction declares it. One that only mentions a direction counts as evidence.
     """
@@ -208,11 +263,10 @@ def _default_direction(sheet: Sheet, edges: EdgeList, rows: np.ndarray) -> bool:
         for found in _MENTION.finditer(line):
             is_directed = bool(found[1]) == bool(found[2])  # as in "directed", or "undirected: false"
             (declared if found.start() == 0 else mentioned).add(is_directed)
-    has_probabilities = edges.chances is not None
     readings = declared or mentioned | {has_probabilities}
     cause = "its first lines leave in doubt whether"
     if not declared and not has_probabilities:
-        mutual, pairs = _count_mutual(edges, rows)
+        mutual, pairs = _count_mutual(ends)
         if mutual == pairs:
             return False  # Both readings give the same graph.
         if mutual:  # A directed graph looks like this, and so does an undirected one with some edges repeated.
@@ -223,11 +277,10 @@ def _default_direction(sheet: Sheet, edges: EdgeList, rows: np.ndarray) -> bool:
     return readings.pop()
 
 
-def _count_mutual(edges: EdgeList, rows: np.ndarray) -> tuple[int, int]:
-    """How many pairs of different nodes the `rows` list both ways, and how many they list at all."""
-    rows = rows & (edges.sources != edges.targets)
-    sources, targets = edges.sources[rows].astype(np.int64), edges.targets[rows].astype(np.int64)
-    pairs = np.minimum(sources, targets) * len(edges.names) + np.maximum(sources, targets)
+def _count_mutual(ends: np.ndarray) -> tuple[int, int]:
+    """How many pairs of different nodes are listed both ways, and how many are listed at all."""
+    sources, targets = ends[:, ends[0] != ends[1]].astype(np.int64)
+    pairs = np.minimum(sources, targets) * (int(ends.max()) + 1) + np.maximum(sources, targets)
     arcs = np.sort(2 * pairs + (sources < targets))
     is_new_pair = np.diff(arcs // 2, prepend=-1) > 0
     return int((np.diff(arcs, prepend=-1) > 0).sum() - is_new_pair.sum()), int(is_new_pair.sum())
@@ -236,16 +289,16 @@ def _count_mutual(edges: EdgeList, rows: np.ndarray) -> tuple[int, int]:
 # --- Matrices ---
 
 
-def holds_matrix(sheet: Sheet, weights: str | None) -> bool:
+def _holds_matrix(sheet: Sheet, weights: str | None) -> bool:
     """Whether the table is a matrix. A small square one that could as well be a list of edges is refused."""
     width = len(sheet.columns)
     names = {column.name for column in sheet.columns[1:]}
-    if _has_node_names(sheet) or (len(names & set(sheet.columns[0].levels or ())) > 1 and not has_edge_header(sheet)):
+    if _has_node_names(sheet) or (len(names & set(sheet.columns[0].levels or ())) > 1 and not _has_edge_header(sheet)):
         return True
     if width != len(sheet):  # a wide table is a faulty matrix, unless its header or its user says otherwise
-        return width - sheet.has_row_names() > 4 and not has_edge_header(sheet) and weights is None
-    if any(column.levels is not None for column in sheet.columns) or (has_edge_header(sheet) and width <= 4):
-        return width > 4 and not has_edge_header(sheet)
+        return width - sheet.has_row_names() > 4 and not _has_edge_header(sheet) and weights is None
+    if any(column.levels is not None for column in sheet.columns) or (_has_edge_header(sheet) and width <= 4):
+        return width > 4 and not _has_edge_header(sheet)
     if width not in (2, 3, 4):
         return True
     values = sheet.numbers(sheet.columns)
@@ -267,12 +320,12 @@ def _has_node_names(sheet: Sheet) -> bool:
     first, rest = sheet.columns[0], sheet.columns[1:]
     if len(rest) != len(sheet) or (rest[0].levels is not None and not sheet.is_mostly_numbers(rest[0])):
         return False
-    if set(cell_texts(first)) == {column.name for column in rest}:
+    if set(_cell_texts(first)) == {column.name for column in rest}:
         return True
-    return not has_edge_header(sheet) and (first.levels is not None or sheet.has_row_names())
+    return not _has_edge_header(sheet) and (first.levels is not None or sheet.has_row_names())
 
 
-def read_matrix(sheet: Sheet, weights: str | None) -> Matrix:
+def _read_matrix(sheet: Sheet, options: GraphOptions) -> Found:
     """The matrix, in the order of its rows. With `weights="ignore"` every entry but 0 is a certain edge."""
     labelled = _has_node_names(sheet)
     columns = sheet.columns[1:] if labelled else sheet.columns
@@ -283,12 +336,11 @@ def read_matrix(sheet: Sheet, weights: str | None) -> Matrix:
             f"{len(sheet):,} rows of {len(columns):,} cells are not a square matrix. If each row is an edge, pass "
             "weights='ignore' to read its first two cells."
         )
-    if weights not in (None, "ignore"):
-        raise InputError(f"weights={weights!r} names a column of an edge list, and this is a matrix.")
-    matrix = sheet.numbers(columns) != 0 if weights else read_probabilities(sheet, columns)
+    options.check_no_column()
+    matrix = sheet.numbers(columns) != 0 if options.weights else _read_probabilities(sheet, columns)
     names = [column.name or "" for column in columns] if columns[0].name is not None else None
     if labelled:
-        rows = cell_texts(sheet.columns[0])
+        rows = _cell_texts(sheet.columns[0])
         if names is not None and set(names) != set(rows):
             spelling = {row.casefold(): row for row in rows}
             names = [spelling.get(name.casefold(), name) for name in names]
@@ -300,5 +352,5 @@ def read_matrix(sheet: Sheet, weights: str | None) -> Matrix:
             matrix = matrix[:, [position[name] for name in rows]]
         names = rows
     if names is not None and all(name.isdecimal() for name in names):
-        return Matrix(matrix, [int(name) for name in names])
-    return Matrix(matrix, names)
+        return options.graph_of_matrix(matrix, [int(name) for name in names])
+    return options.graph_of_matrix(matrix, names)

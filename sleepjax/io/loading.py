@@ -7,18 +7,18 @@ become arrays (encoding.py).
 import contextlib
 import dataclasses
 import difflib
-import inspect
 import os
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, Union
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 
 from sleepjax.errors import InputError, check_choice
 from sleepjax.io import download
 from sleepjax.io.columns import choose_columns
-from sleepjax.io.dataset import Dataset, Field, Label, ReadOptions, Schema, encode_targets, resolve_classes
+from sleepjax.io.dataset import Dataset, Field, Label, ReadOptions, Schema, encode_targets, is_pandas, resolve_classes
 from sleepjax.io.encoding import (
     IN_USE,
     Encoded,
@@ -32,17 +32,8 @@ from sleepjax.io.encoding import (
     match_columns,
     schema_of,
 )
-from sleepjax.io.files import (
-    Assumed,
-    TextOptions,
-    announce,
-    errors_about,
-    existing_file,
-    plural,
-    read_or_refuse,
-    uncompressed_name,
-)
-from sleepjax.io.formats import LabelledSheet, read_file
+from sleepjax.io.files import announce, check_text_options, existing_file, plural, read_or_refuse, uncompressed_name
+from sleepjax.io.formats import read_labelled
 from sleepjax.io.sheet import Column, Handles, Sheet, each_handle, from_array, from_frame, plain_number, without_totals
 
 if TYPE_CHECKING:
@@ -112,82 +103,60 @@ def load_dataset(
         >>> load_dataset("digits", positive=8, quiet=True)
         <Dataset 'digits': 1,797 rows x 64 features, binary, 8 (174) against 'not 8' (1,623)>
     """
-    text = TextOptions.from_keywords(text_options, tuple(inspect.signature(load_dataset).parameters)[1:-1])
+    check_text_options(text_options, load_dataset)
     check_choice("categories", categories, (None, "one-hot", "codes"))
     check_choice("missing", missing, (None, "fill", "drop", "error"))
+    reading = {"categories": categories, "missing": missing, "totals": totals}
+    given: dict[str, Any] = {option: value for option, value in reading.items() if value is not None}
+    given |= text_options
+    named = {"drop": drop, "keep": keep, "categorical": categorical}
+    columns: dict[str, Any] = {option: each_handle(handles) for option, handles in named.items()}
     if isinstance(source, Dataset):
-        single = {"like": like, "label": label, "categories": categories, "missing": missing, "totals": totals}
-        given = [option for option, value in (single | text_options).items() if value is not None]
-        several = {"drop": drop, "keep": keep, "categorical": categorical}
-        given += [option for option, columns in several.items() if each_handle(columns)]
-        if given:
-            raise InputError(f"A Dataset's rows and columns are settled, so {given[0]}= does not apply. Load its file.")
+        idle = [option for option, value in ({"like": like, "label": label} | given).items() if value is not None]
+        idle += [option for option, handles in columns.items() if handles]
+        if idle:
+            raise InputError(f"A Dataset's rows and columns are settled, so {idle[0]}= does not apply. Load its file.")
         return _with_task(source, positive, task, name)
-    place = None if folder is None else Path(folder).expanduser()
-    if like is None or isinstance(like, str | os.PathLike) or _is_pandas(like):
-        defaults = ReadOptions(text)
-    else:
-        defaults = schema_of(like).options
-    options = ReadOptions(
-        text=dataclasses.replace(defaults.text, **text_options),
+    is_unread = like is None or isinstance(like, str | os.PathLike) or is_pandas(like)
+    options = dataclasses.replace(
+        ReadOptions() if is_unread else schema_of(like).options,
         label=label,
+        positive=positive,
         task=task,
-        drop=drop,
-        keep=keep,
-        categorical=categorical,
-        categories=categories or defaults.categories,
-        missing=missing or defaults.missing,
-        totals=totals or defaults.totals,
+        folder=None if folder is None else Path(folder).expanduser(),
+        **given,
+        **columns,
     )
     if like is not None and not isinstance(like, Dataset):
         # The options that name columns are spent on the first table, and the second follows it.
-        like = _load(like, place, options, positive, None, None, quiet)
-        options = dataclasses.replace(options, label=None, drop=None, keep=None, categorical=None)
-    return _load(source, place, options, positive, like, name, quiet)
+        like = _load(like, options, None, None, quiet)
+        options = dataclasses.replace(options, label=None, drop=(), keep=(), categorical=())
+    return _load(source, options, like, name, quiet)
 
 
-def _load(
-    source: Source | Dataset,
-    folder: Path | None,
-    options: ReadOptions,
-    positive: Label | None,
-    like: Dataset | None,
-    name: str | None,
-    quiet: bool,
-) -> Dataset:
-    source = _resolve(source, folder)
+def _load(source: Source, options: ReadOptions, like: Dataset | None, name: str | None, quiet: bool) -> Dataset:
+    source = _resolve(source, options.folder)
     if isinstance(source, Path):
         title = source.name
         name = name or uncompressed_name(source).stem
     else:
         title = source if isinstance(source, str) else "data"
-        name = name or title
-
-    def encode(assumed: Assumed) -> Dataset:
-        if like is None:
-            return _encode(source, folder, options.assuming(assumed), positive, title, name)
-        return _encode_like(source, folder, options.assuming(assumed), like, title, name)
-
-    with errors_about(title):
-        if like is not None and (positive is not None or options.task not in (None, like.task)):
-            like = _with_task(like, positive, options.task, None)
-        data = read_or_refuse(encode)
+    encode = partial(_encode, source, title) if like is None else partial(_encode_like, source, like)
+    data = read_or_refuse(title, encode, options)._changed(name=str(name or title))
     IN_USE.add(schema_of(data))
     announce(" ".join([f"{title}: {data.describe()}.", *data.notes]), quiet)
     return data
 
 
-def _encode(
-    source: Source, folder: Path | None, options: ReadOptions, positive: Label | None, title: str, name: str
-) -> Dataset:
+def _encode(source: Source, title: str, options: ReadOptions) -> Dataset:
     """Read the source, and choose its columns, categories and classes from what it holds."""
-    found = _read(source, folder, options)
-    notes: list[str] = []
-    if positive is None and options.label is None and options.task in (None, "binary"):
-        positive = found.positive
-    sheet = found.sheet
+    sheet = _read(source, options)
     sheet.check_not_only_names()
-    columns, label = choose_columns(found, _with_declared_label(options, found), notes)
+    positive = options.positive
+    if positive is None and options.label is None and options.task in (None, "binary"):
+        positive = sheet.positive
+    notes: list[str] = []
+    columns, label = choose_columns(sheet, options, notes)
     rows = complete_rows(sheet, columns, label, options.missing, notes)
     encoded = encode_features(columns, rows, options.categories, notes)
     labels = encode_labels(label, rows)
@@ -195,33 +164,25 @@ def _encode(
         Field(one.position, one.name, one.levels, sheet.columns[one.position].levels is not None)
         for one in (*columns, label)
     )
-    schema = Schema(
-        title, options, tuple(one.name for one in sheet.columns), tuple(fields), label_field, found.first_index
-    )
+    header = tuple(column.name for column in sheet.columns)
+    schema = Schema(title, options, header, tuple(fields), label_field, sheet.first_index)
     # Declared categories are classes, even if they are many numbers.
     has_classes = label.declared and positive is None and len(np.unique(labels)) > 2
-    del found, sheet, columns, label  # Frees the table before the Dataset takes its own copy of the features.
-    data = Dataset(
-        encoded.features,
-        labels,
-        task=options.task or ("multiclass" if has_classes else None),
-        positive=positive,
-        feature_names=encoded.names,
-        name=name,
-        notes=notes,
-    )
+    task = options.task or ("multiclass" if has_classes else None)
+    del sheet, columns, label  # Frees the table before the Dataset takes its own copy of the features.
+    data = Dataset(encoded.features, labels, task=task, positive=positive, feature_names=encoded.names, notes=notes)
     return data._changed(
         missing=encoded.missing, label_name=label_field.name, schema=schema, **_index_fields(source, rows, options)
     )
 
 
-def _encode_like(
-    source: Source, folder: Path | None, options: ReadOptions, like: Dataset, title: str, name: str
-) -> Dataset:
+def _encode_like(source: Source, like: Dataset, options: ReadOptions) -> Dataset:
     """Read the source with the columns, categories and classes of `like`."""
+    if options.positive is not None or options.task not in (None, like.task):
+        like = _with_task(like, options.positive, options.task, None)
     schema = schema_of(like)
     notes: list[str] = []
-    sheet = _read_like(source, folder, options, schema)
+    sheet = _read_like(source, options, schema)
     columns, label = columns_like(sheet, schema, options, notes)
     rows = complete_rows(sheet, columns, label, options.missing, notes)
     encoded = features_like(like, columns, rows, notes)
@@ -231,7 +192,6 @@ def _encode_like(
         missing=encoded.missing,
         labels=labels,
         targets=encode_targets(labels, like.classes, like.positive),
-        name=name,
         notes=tuple(notes),
         schema=dataclasses.replace(schema, is_from_like=True),
         rows=None,
@@ -248,13 +208,12 @@ def load_new_rows(path: Path, like: Dataset) -> tuple[Encoded, list[Column]]:
     schema = schema_of(like)
     path = existing_file(path)
 
-    def read(assumed: Assumed) -> tuple[Encoded, list[Column], list[str]]:
-        sheet = _read_like(path, None, schema.options.assuming(assumed), schema, others_as_text=True)
+    def read(options: ReadOptions) -> tuple[Encoded, list[Column], list[str]]:
+        sheet = _read_like(path, options, schema, others_as_text=True)
         notes = [f"{plural(len(sheet), 'row')}, read as {sheet.how}, and like {schema.source}."]
         return encode_sheet(like, sheet, notes), _other_columns(sheet, schema), notes
 
-    with errors_about(path.name):
-        encoded, others, notes = read_or_refuse(read)
+    encoded, others, notes = read_or_refuse(path.name, read, schema.options)
     announce(f"{path.name}: {' '.join(notes)}", quiet=False)
     return encoded, others
 
@@ -265,20 +224,18 @@ def written_labels(source: str, folder: Path | None, data: Dataset) -> dict[Labe
     path = _resolve(source, None if folder is None else folder.expanduser())
     if data.classes is None or data.labels.dtype.kind == "U" or not isinstance(path, Path):
         return {}
-    sheet = read_file(path, schema.options, schema, as_text=[schema.label.position]).sheet
+    sheet = read_labelled(path, schema.options, schema, as_text=[schema.label.position])
     return {plain_number(text): text for text in sheet.columns[schema.label.position].levels or ()}
 
 
-def _read_like(
-    source: Source, folder: Path | None, options: ReadOptions, schema: Schema, others_as_text: bool = False
-) -> Sheet:
+def _read_like(source: Source, options: ReadOptions, schema: Schema, others_as_text: bool = False) -> Sheet:
     """The table, in which "01" and "none" are text wherever `schema` had text."""
-    sheet = _read(source, folder, options, schema).sheet
+    sheet = _read(source, options, schema)
     pairs = zip(match_columns(sheet, schema, schema.columns), schema.columns, strict=True)
     texts = [column for column, field in pairs if field.is_text]
     texts += _other_columns(sheet, schema) if others_as_text else []
     if as_text := [column.position for column in texts if column.levels is None]:
-        return _read(source, folder, options, schema, as_text).sheet
+        return _read(source, options, schema, as_text)
     return sheet
 
 
@@ -292,27 +249,10 @@ def _other_columns(sheet: Sheet, schema: Schema) -> list[Column]:
 
 def _index_fields(source: Source, rows: np.ndarray, options: ReadOptions) -> dict[str, object]:
     """The `index` and `unlabelled` of a Dataset that holds these `rows` of its source."""
-    index = np.asarray(source.index) if _is_pandas(source) else np.arange(len(rows))
+    index = np.asarray(source.index) if is_pandas(source) else np.arange(len(rows))
     known = len(index) == len(rows) and not isinstance(source, np.ndarray)
     unlabelled = int((~rows).sum()) if options.missing == "fill" else 0
     return {"index": index[rows] if known else None, "unlabelled": unlabelled}
-
-
-def _with_declared_label(options: ReadOptions, found: LabelledSheet) -> ReadOptions:
-    """The options with the label that the source names. Of several, one must be chosen, and the rest are left out."""
-    if len(found.labels) < 2:
-        return (
-            options if options.label is not None else dataclasses.replace(options, label=next(iter(found.labels), None))
-        )
-    if options.label is None:
-        raise InputError(
-            f"it is a multi-target data set, with the labels {', '.join(found.labels):.200}. Choose one with label=."
-        )
-    wanted = [found.sheet.find(options.label), *found.sheet.find_all(options.keep)]
-    others = [column for column in found.sheet.find_all(found.labels) if column not in wanted]
-    return dataclasses.replace(
-        options, drop=[column.handle for column in (*found.sheet.find_all(options.drop), *others)]
-    )
 
 
 def _resolve(source: Source, folder: Path | None) -> Source:
@@ -331,30 +271,28 @@ def _resolve(source: Source, folder: Path | None) -> Source:
     return existing_file(path)
 
 
-def _read(
-    source: Source, folder: Path | None, options: ReadOptions, like: Schema | None = None, as_text: Collection[int] = ()
-) -> LabelledSheet:
+def _read(source: Source, options: ReadOptions, like: Schema | None = None, as_text: Collection[int] = ()) -> Sheet:
+    if isinstance(source, str):
+        return _read_named(source, options)
     if isinstance(source, Path):
-        found = read_file(source, options, like, as_text)
+        sheet = read_labelled(source, options, like, as_text)
     elif isinstance(source, np.ndarray):
-        found = LabelledSheet(from_array(source))
-    elif _is_pandas(source) and source.ndim == 2:
-        found = LabelledSheet(from_frame(source))
+        sheet = from_array(source)
+    elif is_pandas(source) and source.ndim == 2:
+        sheet = from_frame(source)
     else:
-        return _read_named(source, folder, options.text)
-    return found if found.rest_are_features else found._replace(sheet=without_totals(found.sheet, options.totals))
-
-
-def _read_named(source: Source, folder: Path | None, options: TextOptions) -> LabelledSheet:
-    if not isinstance(source, str):
         raise InputError(
             f"load_dataset takes a path, a name or a DataFrame, not a {type(source).__name__}. For features and labels "
             "in memory, use Dataset(features, labels)."
         )
+    return sheet if sheet.rest_are_features else without_totals(sheet, options.totals)
+
+
+def _read_named(source: str, options: ReadOptions) -> Sheet:
     if source in download.BUNDLED:
         return download.read_bundled(source)
     if source in download.PAPER:
-        return download.read_paper(source, folder, options)
+        return download.read_paper(source, options)
     number = source.removeprefix("openml:").strip()
     if not number.isdecimal():
         raise InputError("an OpenML data set goes by its number, as in 'openml:1471'.")
@@ -369,8 +307,3 @@ def _with_task(data: Dataset, positive: Label | None, task: str | None, name: st
     task, classes, positive = resolve_classes(data.labels, task, positive)
     targets = encode_targets(data.labels, classes, positive)
     return data._changed(task=task, classes=classes, positive=positive, targets=targets, name=name or data.name)
-
-
-def _is_pandas(value: object) -> TypeGuard["pd.DataFrame"]:
-    """Whether it is a pandas object, told without importing pandas."""
-    return hasattr(value, "iloc")

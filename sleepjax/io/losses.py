@@ -1,6 +1,6 @@
 """Reading a table of losses, and telling its arms from the columns that are something else."""
 
-import inspect
+import dataclasses
 import itertools
 import os
 import re
@@ -10,18 +10,9 @@ import numpy as np
 
 from sleepjax.errors import InputError, check_choice
 from sleepjax.io.columns import holds_dates, holds_quantities
-from sleepjax.io.delimited import read_delimited
-from sleepjax.io.files import (
-    Assumed,
-    Refusal,
-    TextOptions,
-    announce,
-    errors_about,
-    existing_file,
-    format_suffix,
-    read_or_refuse,
-)
-from sleepjax.io.sheet import BINARY_SUFFIXES, Column, Handles, Sheet, list_columns, read_binary, without_totals
+from sleepjax.io.files import Refusal, TextOptions, announce, check_text_options, existing_file, read_or_refuse
+from sleepjax.io.formats import read_table
+from sleepjax.io.sheet import Column, Handle, Handles, Sheet, each_handle, list_columns, without_totals
 
 CLOCK = re.compile(
     "(t|round|step|timestep|index|id|iter|iteration|trial|epoch|episode|period|time|timestamp|date|datetime|hour|day"
@@ -33,6 +24,12 @@ ARM_NAME = re.compile("(arm|action|expert|model|method|algorithm|learner|policy|
 RUN_WORDS = ("seed", "run", "repeat", "fold")
 LOG_WIDTH = 6  # the most columns among which a log's keys are sought
 ENOUGH_STEPS = 7  # for a pattern in them to be no accident
+
+
+@dataclasses.dataclass(frozen=True)
+class LossOptions(TextOptions):
+    inline_comments = True
+    totals: str | None = None
 
 
 class NamedLosses(np.ndarray):
@@ -53,7 +50,7 @@ def load_losses(
     missing: str = "error",
     totals: str | None = None,
     quiet: bool = False,
-    **text_options: object,
+    **text_options: Any,
 ) -> np.ndarray:
     """A T x K array for `sj.Table`, from a file with one row for each round and one column for each arm.
 
@@ -77,20 +74,17 @@ def load_losses(
     """
     check_choice("index", index, (None, True, False))
     check_choice("missing", missing, ("error", "asleep"))
-    options = TextOptions.from_keywords(text_options, tuple(inspect.signature(load_losses).parameters)[1:-1])
+    check_text_options(text_options, load_losses)
     file = existing_file(path)
+    wanted, unwanted = None if columns is None else each_handle(columns), each_handle(drop)
 
-    def read(assumed: Assumed) -> tuple[Sheet, list[Column]]:
-        if format_suffix(file) in BINARY_SUFFIXES:
-            sheet = read_binary(file)
-        else:
-            sheet = read_delimited(file, options.assuming(assumed), named=[columns, drop], inline_comments=True)
+    def read(options: LossOptions) -> tuple[Sheet, list[Column]]:
+        sheet = read_table(file, options, named=[*(wanted or ()), *unwanted])
         sheet.check_not_only_names()
-        sheet = without_totals(sheet, assumed.get("totals", totals))
-        return sheet, _choose_arms(sheet, columns, drop, index, missing)
+        sheet = without_totals(sheet, options.totals)
+        return sheet, _choose_arms(sheet, wanted, unwanted, index, missing)
 
-    with errors_about(file.name):
-        sheet, arms = read_or_refuse(read)
+    sheet, arms = read_or_refuse(file.name, read, LossOptions(totals=totals, **text_options))
     losses = np.stack([arm.values for arm in arms], axis=1, dtype=float).view(NamedLosses)
     names = tuple(arm.name or "" for arm in arms)
     if all(names) and len(set(names)) == len(names) and names != tuple(map(str, range(len(names)))):
@@ -104,7 +98,9 @@ def load_losses(
     return losses
 
 
-def _choose_arms(sheet: Sheet, columns: Handles, drop: Handles, index: bool | None, missing: str) -> list[Column]:
+def _choose_arms(
+    sheet: Sheet, columns: list[Handle] | None, drop: list[Handle], index: bool | None, missing: str
+) -> list[Column]:
     """The columns of losses, if none is in doubt. The other arguments are `load_losses`'s options."""
     dropped = sheet.find_all(drop)
     given = [one for one in (sheet.columns if columns is None else sheet.find_all(columns)) if one not in dropped]

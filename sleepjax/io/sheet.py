@@ -4,14 +4,13 @@ import dataclasses
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sleepjax.errors import InputError, check_choice, first_few, unknown_name
-from sleepjax.io.files import EMPTY, Refusal, format_suffix, open_bytes
+from sleepjax.io.files import EMPTY, Refusal
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -202,13 +201,18 @@ class Column:
 
 @dataclasses.dataclass(eq=False)
 class Sheet:
-    """A table, as columns of one length.
+    """A table, as columns of one length, and what its source declares about it.
 
     Attributes:
         how: how the file was read, in words for the user.
         lines: (rows,) the line on which each row starts, if it came from text.
         decimal: the decimal mark that its numbers were read with.
         comments: the lines above the data.
+        labels: the columns that are declared to be labels.
+        positive: the declared positive class.
+        label_is_last: whether the format's convention puts the label last.
+        rest_are_features: whether every other column is declared to be a feature, so that none can be an id.
+        first_index: the number of a LIBSVM file's first feature.
     """
 
     columns: list[Column]
@@ -216,6 +220,11 @@ class Sheet:
     lines: np.ndarray | None = None
     decimal: str = "."
     comments: tuple[str, ...] = ()
+    labels: Sequence[str] = ()
+    positive: str | float | None = None
+    label_is_last: bool = False
+    rest_are_features: bool = False
+    first_index: int | None = None
 
     def __len__(self) -> int:
         return len(self.columns[0].values)
@@ -241,9 +250,8 @@ class Sheet:
             raise InputError(f"there is no column {position}: the {len(self.columns)} columns count from 0.")
         return self.columns[int(position)]
 
-    def find_all(self, wanted: Handles) -> list[Column]:
-        """`find` for none, one or several columns."""
-        return [self.find(name) for name in each_handle(wanted)]
+    def find_all(self, wanted: Iterable[Handle]) -> list[Column]:
+        return [self.find(name) for name in wanted]
 
     def only(self, columns: Sequence[Column]) -> "Sheet":
         """The sheet of these columns, numbered afresh."""
@@ -312,9 +320,7 @@ def _is_ascii(number: str) -> bool:
     return all(character.isascii() for character in number if character.isdigit())
 
 
-# --- Sheets from DataFrames, arrays and binary files ---
-
-BINARY_SUFFIXES = (".parquet", ".pq", ".npy")
+# --- Sheets from DataFrames and arrays ---
 
 
 def from_frame(frame: "pd.DataFrame", how: str = "a DataFrame") -> Sheet:
@@ -357,30 +363,6 @@ def to_column(position: int, name: str, values: "np.ndarray | pd.Series") -> Col
         kind = "date" if series.dtype.kind == "M" else None
         return dataclasses.replace(Column.of_texts(position, name, codes, texts), declared=declared, kind=kind)
     return Column(position, name, np.append(numbers, np.nan)[codes])
-
-
-def load_numpy(path: Path) -> np.ndarray | dict[str, np.ndarray]:
-    """The array in a .npy file, or a dict of those in a .npz file. Nothing is unpickled."""
-    with open_bytes(path) as stream:
-        try:
-            loaded = np.load(stream, allow_pickle=False)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-        except ValueError:
-            raise InputError("it is not a NumPy file of plain numbers or text. Objects are not unpickled.") from None
-
-
-def read_binary(path: Path) -> Sheet:
-    """The table in a file with one of `BINARY_SUFFIXES`."""
-    import pandas as pd
-
-    if format_suffix(path) == ".npy":
-        return from_array(np.asarray(load_numpy(path)), "a NumPy array")
-    with open_bytes(path) as stream:
-        try:
-            frame = pd.read_parquet(stream)
-        except ValueError as error:
-            raise InputError(f"it is not a readable Parquet file: {error}") from None
-    return from_frame(frame, "Parquet")
 
 
 # --- Rows of totals ---

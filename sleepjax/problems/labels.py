@@ -1,23 +1,18 @@
 """Arms and rounds that pandas or a graph has named: the parts of an environment are matched by those names."""
 
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sleepjax.errors import InputError
-from sleepjax.io.dataset import as_pandas, is_default_index
+from sleepjax.io.dataset import as_pandas, is_default_index, is_pandas
 from sleepjax.problems.availability import AwakeSets
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Names = Sequence[Hashable] | None
-
-
-def is_pandas(values: object) -> "TypeGuard[pd.Series | pd.DataFrame]":
-    """Whether this is a Series or a DataFrame, without importing pandas."""
-    return hasattr(values, "iloc")
 
 
 def are_arm_numbers(names: Sequence[Hashable]) -> bool:

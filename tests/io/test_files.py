@@ -61,6 +61,12 @@ def test_a_named_column_shows_where_the_header_is(write):
     assert sj.graphs.load(write("7,8,link\n1,2,0.5\n2,3,0.25\n"), weights="link").names == (1, 2, 3)
 
 
+def test_columns_may_be_named_by_an_iterator(write):
+    path = write("a,b,c,label\n0.5,0.25,1,0\n0,0.75,0.5,1\n")
+    assert sj.load_dataset(path, drop=iter("ab")).feature_names == ("c",)
+    assert sj.load_losses(path, columns=iter("abc"), drop=iter("b")).columns == ("a", "c")
+
+
 def test_a_class_given_as_the_label_does_not_make_its_row_a_header(write):
     assert "Unknown column 'yes'" in refusal(sj.load_dataset, write("1.5,yes\n2,no\n3,yes\n4,no\n"), label="yes")
 
