@@ -13,12 +13,13 @@ import urllib.error
 import urllib.request
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from sleepjax.errors import InputError
 from sleepjax.io.dataset import Label, ReadOptions
+from sleepjax.io.files import Result
 from sleepjax.io.formats import read_arff, read_labelled, read_libsvm
 from sleepjax.io.sheet import Column, Sheet, from_frame
 from sleepjax.machine import cache_folder
@@ -27,13 +28,7 @@ from sleepjax.machine import cache_folder
 
 TIMEOUT_SECONDS = 20
 REPLY_BYTES = 4096
-Result = TypeVar("Result")
-
-
-class DownloadError(InputError):
-    """A file could not be had. `reply` is the start of what the server sent in its place."""
-
-    reply = b""
+OPENML_ERROR = re.compile(rb'"error"\s*:\s*\{[^}]*"message"\s*:\s*"([^"]+)"|<oml:message>([^<]+)')
 
 
 def fetch(url: str, name: str, read: Callable[[Path], Result], advice: str, md5: str | None = None) -> Result:
@@ -63,10 +58,11 @@ def fetch(url: str, name: str, read: Callable[[Path], Result], advice: str, md5:
     except (OSError, ValueError, http.client.HTTPException) as error:
         if is_verified and isinstance(error, InputError):  # The checksum shows that the fault is in the file itself.
             raise
-        failure = DownloadError(f"could not download {url} ({str(error).rstrip('.')}). {advice}")
         with contextlib.suppress(OSError, http.client.HTTPException):
-            failure.reply = error.read(REPLY_BYTES) if isinstance(error, urllib.error.HTTPError) else reply
-        raise failure from None
+            reply = error.read(REPLY_BYTES) if isinstance(error, urllib.error.HTTPError) else reply
+        if said := OPENML_ERROR.search(reply):
+            raise InputError(f"OpenML answers: {(said[1] or said[2]).decode(errors='replace')!r:.200}.") from None
+        raise InputError(f"could not download {url} ({str(error).rstrip('.')}). {advice}") from None
     return result
 
 
@@ -95,23 +91,18 @@ def openml_address(number: int, kind: str = "d") -> str:
 def read_openml(number: int, keep: Callable[[str], bool] | None = None) -> Sheet:
     """An OpenML data set with its default labels, less the columns that OpenML marks as ids or as ignored."""
     advice = f"Get the ARFF file from {openml_address(number)} on another machine, and pass its path."
-    try:
-        about = fetch(openml_address(number, "api/v1/json/data"), f"openml-{number}.json", _description, advice)
-    except DownloadError as error:
-        raise _openml_error(error.reply) or error from None
+    about = fetch(openml_address(number, "api/v1/json/data"), f"openml-{number}.json", _description, advice)
     is_deactivated = about.get("status") == "deactivated"
     try:
         name, checksum = f"openml-{number}.arff", about.get("md5_checksum")
         sheet = fetch(about.get("url", ""), name, lambda path: read_arff(path, "utf-8", keep), advice, checksum)
-    except InputError as error:
-        if is_deactivated:
-            raise InputError(
-                f"OpenML has deactivated this data set, and its file cannot be had. {openml_address(number)} lists its "
-                "other versions."
-            ) from None
-        if isinstance(error, DownloadError):
-            raise _openml_error(error.reply) or error from None
-        raise
+    except InputError:
+        if not is_deactivated:
+            raise
+        raise InputError(
+            f"OpenML has deactivated this data set, and its file cannot be had. {openml_address(number)} lists its "
+            "other versions."
+        ) from None
     present = {column.name for column in sheet.columns}
     ignored = _names(about.get("ignore_attribute"), present) + _names(about.get("row_id_attribute"), present)
     sheet = sheet.only([column for column in sheet.columns if column.name not in ignored])
@@ -127,13 +118,6 @@ def _description(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes())["data_set_description"])
     except (ValueError, KeyError, TypeError):
         raise InputError("the answer is not OpenML's description of a data set.") from None
-
-
-def _openml_error(reply: bytes) -> InputError | None:
-    """What OpenML itself says is wrong, if the reply is one of its errors."""
-    if message := re.search(rb'"message"\s*:\s*"([^"]*)"|<oml:message>([^<]*)', reply):
-        return InputError(f"OpenML answers: {(message[1] or message[2] or b'').decode(errors='replace')!r:.200}.")
-    return None
 
 
 def _names(value: str | list[str] | None, present: set[str | None]) -> list[str]:
