@@ -5,6 +5,7 @@ import functools
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sleepjax.graphs.base import by_labels
 from sleepjax.graphs.matrices import (
     Adjacency,
     arrays_of,
@@ -37,6 +38,7 @@ def analyse(matrix: Adjacency | ArrayLike) -> Analysis:
     >>> float(analyse(np.eye(3)).independence[0])
     3.0
     """
+    matrix, _ = by_labels("The graph", matrix)
     matrix = check_matrix("The graph", matrix)
     slot = _cache_slot(matrix.shape[0], *map(hash_of, arrays_of(matrix)))
     if not slot:

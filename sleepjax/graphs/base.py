@@ -100,34 +100,33 @@ class Matrix(Family):
 
     def check(self) -> None:
         super().check()
-        if hasattr(self.probabilities, "iloc") and self.probabilities.ndim == 2:
-            self._take_names_from(self.probabilities)
-        object.__setattr__(self, "probabilities", check_matrix("The graph", self.probabilities))
+        probabilities, labels = by_labels("The graph", self.probabilities)
+        object.__setattr__(self, "probabilities", check_matrix("The graph", probabilities))
         self._fix_size(self.probabilities.shape[0])
-        if self.names is not None:
-            names = check_names(self.names)
-            if len(names) != self.num_arms:
-                raise InputError(f"The graph has {self.num_arms} arms but {len(names)} names.")
-            object.__setattr__(self, "names", names)
-
-    def _take_names_from(self, frame: "pd.DataFrame") -> None:
-        """Put a DataFrame's columns in the order of its rows, and name the arms by its labels unless they count."""
-        rows, columns = ([str(label) for label in axis] for axis in frame.axes)
-        numbers = [str(number) for number in range(len(rows))]
-        if len(set(rows)) == len(rows) and sorted(rows) == sorted(columns):
-            names = numbers if sorted(rows) == sorted(numbers) else rows
-            frame = frame.set_axis(rows).set_axis(columns, axis=1).loc[names, names]
-        elif numbers in (rows, columns) or rows == columns or len(rows) != len(columns):
-            names = columns if rows == numbers else rows
-        else:
-            raise InputError("The graph's rows and columns name different arms. Give both the same names.")
-        object.__setattr__(self, "probabilities", frame)
-        if self.names is None and names != numbers:
-            object.__setattr__(self, "names", names)
+        names = labels if self.names is None else check_names(self.names)
+        if names is not None and len(names) != self.num_arms:
+            raise InputError(f"The graph has {self.num_arms} arms but {len(names)} names.")
+        object.__setattr__(self, "names", names)
 
     def matrix(self, num_arms: int, rng: np.random.Generator) -> Adjacency:
         self.size(num_arms)
         return self.probabilities
+
+
+def by_labels(what: str, table: Any) -> tuple[Any, tuple[str, ...] | None]:
+    """A DataFrame with its columns in the order of its rows, and its labels unless they count. All else is kept."""
+    if not hasattr(table, "iloc") or table.ndim != 2:
+        return table, None
+    rows, columns = ([str(label) for label in axis] for axis in table.axes)
+    numbers = [str(number) for number in range(len(rows))]
+    if len(set(rows)) == len(rows) and sorted(rows) == sorted(columns):
+        names = numbers if sorted(rows) == sorted(numbers) else rows
+        table = table.set_axis(rows).set_axis(columns, axis=1).loc[names, names]
+    elif numbers in (rows, columns) or rows == columns or len(rows) != len(columns):
+        names = columns if rows == numbers else rows
+    else:
+        raise InputError(f"{what}'s rows and columns name different arms. Give both the same names.")
+    return table, None if names == numbers else tuple(names)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

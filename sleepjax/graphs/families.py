@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from sleepjax.errors import InputError, check_choice, check_count, check_numbers
-from sleepjax.graphs.base import Family, as_family
+from sleepjax.graphs.base import Family, as_family, by_labels
 from sleepjax.graphs.matrices import (
     ALWAYS_DENSE_ARMS,
     MAX_ARMS,
@@ -232,6 +232,7 @@ class Stochastic(Family):
 
     Self-loops are edges like any other, so the played arm's own loss is seen with probability `p` too, unless
     `certain_loops` leaves the diagonal of `graph` as it is. Probabilities already in `graph` are multiplied by `p`.
+    A DataFrame is matched to the arms of `graph` by name.
     """
 
     graph: Any
@@ -252,12 +253,19 @@ class Stochastic(Family):
         if self.graph.num_arms is not None:
             self._fix_size(self.graph.num_arms)
         if is_sparse(self.p) or check_numbers("p", self.p, 0, 1, ndim=(0, 2)).ndim:
-            object.__setattr__(self, "p", check_matrix("p", self.p))
-            self._fix_size(self.p.shape[0])
+            chances, names = by_labels("p", self.p)
+            chances = check_matrix("p", chances)
+            self._fix_size(chances.shape[0])
+            arms = [str(name) for name in self.graph.names or ()]
+            if names and set(names) & set(arms):
+                if sorted(names) != sorted(arms):
+                    raise InputError("p and the graph name different arms. Give both the same names.")
+                order = np.argsort(names)[np.argsort(np.argsort(arms))]
+                chances = check_matrix("p", chances[order][:, order])
+            object.__setattr__(self, "p", chances)
 
     def matrix(self, num_arms: int, rng: np.random.Generator) -> Adjacency:
-        edges = self.graph.matrix(self.size(num_arms), rng)
-        edges = dense_or_sparse(edges if is_sparse(edges) else np.asarray(edges))
+        edges = dense_or_sparse(self.graph.matrix(self.size(num_arms), rng))
         matrix = dense_or_sparse(edges.astype(np.float32) * (self.p if np.ndim(self.p) else np.float32(self.p)))
         if not self.certain_loops:
             return matrix

@@ -1,15 +1,7 @@
-"""A graph's matrix, dense or sparse, in which entry (i, j) is the probability that playing i reveals j.
+"""One draw of a graph, an `Adjacency`, in which entry (i, j) is the probability that playing i reveals j.
 
-On the host a graph is one of two things:
-
-- a `Family` (base.py), the rule that gives the graph of each draw. `as_family` turns whatever a user passes (an array,
-  a DataFrame, a NetworkX graph) into one; a fixed graph becomes a `Matrix`.
-- an `Adjacency`, one draw of it: a NumPy matrix, or a SciPy CSR array if it is large and has few edges. Both take
-  `a + b` and `a * b` (or and and, on booleans), `a >= level`, `@`, `.T`, `.diagonal()` and `a[:, mask]`. The functions
-  here do what the two libraries spell differently.
-
-`for_runs` hands an `Adjacency` to JAX, as an array or a `SparseGraph`. Two other forms never travel: an `EdgeList`
-lasts only from a file or NetworkX to a `Matrix`, and the bit sets stay inside search.py.
+A NumPy matrix and a SciPy CSR array both take `a + b` and `a * b` (or and and, on booleans), `a >= level`, `@`, `.T`,
+`.diagonal()` and `a[:, mask]`. The functions here do what the two libraries spell differently.
 """
 
 from collections.abc import Sequence
@@ -56,7 +48,7 @@ def is_sparse(matrix: object) -> TypeGuard["csr_array"]:
 
 
 def dense(matrix: Adjacency) -> np.ndarray:
-    return matrix.toarray() if is_sparse(matrix) else matrix
+    return matrix.toarray() if is_sparse(matrix) else np.asarray(matrix)
 
 
 def dense_if_allowed(matrix: Adjacency) -> Adjacency:
@@ -78,8 +70,8 @@ def to_csr(matrix: Adjacency) -> "csr_array":
 
 
 def dense_or_sparse(matrix: Adjacency) -> Adjacency:
-    """A square matrix in the form that suits it."""
-    size = matrix.shape[-1]
+    """A square matrix, as a family may give it, in the form that suits it."""
+    size = np.shape(matrix)[-1]
     return to_csr(matrix) if size > ALWAYS_DENSE_ARMS and suits_sparse(size, count_edges(matrix)) else dense(matrix)
 
 

@@ -85,6 +85,16 @@ def test_networkx_nodes_are_sorted_and_named():
     assert g.as_family(nx.Graph([("a", 1)])).names == (1, "a")
 
 
+def test_a_frame_of_probabilities_is_matched_to_the_graph_by_name():
+    graph = nx.DiGraph([("c", "a", {"p": 0.5}), ("a", "b", {"p": 0.25})])
+    chances = nx.to_pandas_adjacency(graph, weight="p")
+    for p in (chances, chances.iloc[:, ::-1]):
+        assert g.to_matrix(g.Stochastic(graph, p)).tolist() == [[0, 0.25, 0], [0, 0, 0], [0.5, 0, 0]]
+    np.testing.assert_equal(g.analyse(chances.iloc[:, ::-1]), g.analyse(chances.to_numpy()))
+    with pytest.raises(sj.InputError, match="p and the graph name different arms"):
+        g.Stochastic(nx.path_graph("abz"), chances)
+
+
 def test_a_matrix_is_copied():
     given = np.eye(2, dtype=bool)
     family = g.Matrix(given)
