@@ -77,13 +77,6 @@ class Split(NamedTuple):
     test: "Dataset"
 
 
-class Unsplit(NamedTuple):
-    """The rows of a data set before any split: their number, and their `Dataset.index`."""
-
-    length: int
-    labels: np.ndarray | None
-
-
 class Dataset:
     """Rows of raw features with one label each. Immutable, and equal only to itself.
 
@@ -131,7 +124,7 @@ class Dataset:
     schema: Schema | None = None
     rows: np.ndarray | None = None
     source: str | None = None
-    _origin: tuple[Unsplit, np.ndarray]
+    _origin: tuple[np.ndarray, np.ndarray]
 
     def __init__(
         self,
@@ -157,19 +150,8 @@ class Dataset:
         columns = tuple(map(str, getattr(features, "columns", names)))
         if columns != names and sorted(columns) == sorted(names):
             raise InputError("feature_names lists the columns of features in another order. Pass features[names].")
-        task, classes, positive = resolve_classes(values, task, positive)
-        self._fill(
-            features=matrix,
-            labels=values,
-            task=task,
-            classes=classes,
-            targets=encode_targets(values, classes, positive),
-            positive=positive,
-            feature_names=names,
-            index=index,
-            name=str(name),
-            notes=tuple(notes),
-        )
+        self._fill(features=matrix, labels=values, feature_names=names, index=index, name=str(name), notes=tuple(notes))
+        self._fill(**task_fields(values, task, positive))
 
     def _fill(self, **fields: object) -> None:
         for value in fields.values():
@@ -202,9 +184,10 @@ class Dataset:
         return f"{len(self):,} rows x {self.features.shape[1]} features, {task}"
 
     @property
-    def origin(self) -> tuple[Unsplit, np.ndarray]:
-        """The rows before any split, and where these stand among them."""
-        return (Unsplit(len(self), self.index), np.arange(len(self))) if self.rows is None else self._origin
+    def origin(self) -> tuple[np.ndarray, np.ndarray]:
+        """The `index`, or else the numbers, of the rows before any split; and where these rows stand among them."""
+        places = np.arange(len(self))
+        return (places if self.index is None else self.index, places) if self.rows is None else self._origin
 
     def with_gaps(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """A copy of these rows of `features`, with NaN again in the cells that were missing."""
@@ -346,7 +329,14 @@ def find_class(values: np.ndarray, wanted: Label) -> Label:
     return matches[0]
 
 
-def resolve_classes(
+def task_fields(labels: np.ndarray, task: str | None, positive: Label | None) -> dict[str, object]:
+    """The fields of a `Dataset` that follow from its labels and these two arguments."""
+    task, classes, positive = _resolve_classes(labels, task, positive)
+    targets = encode_targets(labels, classes, positive)
+    return {"task": task, "classes": classes, "positive": positive, "targets": targets}
+
+
+def _resolve_classes(
     labels: np.ndarray, task: str | None, positive: Label | None
 ) -> tuple[str, np.ndarray | None, Label | None]:
     """The task, its classes and the positive label as `labels` spells it."""
@@ -410,8 +400,10 @@ def row_positions(data: Dataset, what: str, index: "pd.Index") -> np.ndarray | s
 
     An index of 0, 1, 2, ... may be labels or mere positions, and is refused where the two readings differ.
     """
+    import pandas
+
     whole, places = data.origin
-    labels = _as_index(np.arange(whole.length) if whole.labels is None else whole.labels)
+    labels = pandas.Index(whole.tolist() if whole.dtype == object else whole)
     own = labels[places]
     is_part = data.rows is not None
     if index.equals(own):
@@ -421,13 +413,13 @@ def row_positions(data: Dataset, what: str, index: "pd.Index") -> np.ndarray | s
     if is_default_index(index):
         if len(index) == len(data) and is_part:
             return slice(None)
-        if len(index) == whole.length + data.unlabelled and _is_within(labels, index):
+        if len(index) == len(whole) + data.unlabelled and _is_within(labels, index):
             _check_unambiguous(what, labels.is_monotonic_increasing)
             return own.to_numpy()
-        if len(index) == whole.length:
+        if len(index) == len(whole):
             return places
     elif _is_within(own, index):
-        _check_unambiguous(what, whole.labels is not None or (is_part and len(index) == len(data)))
+        _check_unambiguous(what, data.index is not None or (is_part and len(index) == len(data)))
         return index.get_indexer(own)
     elif len(index) == len(data):
         # Rows that are only numbered say nothing against an index of another kind.
@@ -440,12 +432,6 @@ def row_positions(data: Dataset, what: str, index: "pd.Index") -> np.ndarray | s
             f"Give them the same index, {_BY_POSITION}"
         )
     raise InputError(f"{what} has {len(index):,} rows, but {data.name} has {len(data):,}.")
-
-
-def _as_index(labels: np.ndarray) -> "pd.Index":
-    import pandas
-
-    return pandas.Index(labels.tolist() if labels.dtype == object else labels)
 
 
 def _is_within(labels: "pd.Index", index: "pd.Index") -> bool:

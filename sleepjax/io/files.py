@@ -82,6 +82,17 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
             ) from None
 
 
+@contextmanager
+def parsing(format_name: str) -> Iterator[None]:
+    """Put a library's complaint about a file, whatever its class, into an InputError."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"it is not readable as {format_name}: {str(error) or 'it ends too soon'}") from None
+
+
 # --- Options ---
 
 

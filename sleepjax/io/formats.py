@@ -14,7 +14,7 @@ from sleepjax.errors import InputError, unknown_name
 from sleepjax.io.dataset import ReadOptions, Schema
 from sleepjax.io.delimited import csv_line, read_csv_lines, read_delimited
 from sleepjax.io.dialect import NumberedLine, sample_lines
-from sleepjax.io.files import TextOptions, format_suffix, open_bytes, open_text
+from sleepjax.io.files import TextOptions, format_suffix, open_bytes, open_text, parsing
 from sleepjax.io.sheet import (
     Column,
     Handle,
@@ -42,15 +42,12 @@ def read_table(
     if format_suffix(path) not in BINARY_SUFFIXES:
         return read_delimited(path, options, named, as_text)
     if format_suffix(path) == ".npy":
-        return from_array(np.asarray(_load_numpy(path)), "a NumPy array")
+        return from_array(np.asarray(_load_numpy(path)), "a NumPy array", as_text)
     import pandas as pd
 
-    with open_bytes(path) as stream:
-        try:
-            frame = pd.read_parquet(stream)
-        except ValueError as error:
-            raise InputError(f"it is not a readable Parquet file: {error}") from None
-    return from_frame(frame, "Parquet")
+    with open_bytes(path) as stream, parsing("Parquet"):
+        frame = pd.read_parquet(stream)
+    return from_frame(frame, "Parquet", as_text)
 
 
 def read_labelled(path: Path, options: ReadOptions, like: Schema | None = None, as_text: Collection[int] = ()) -> Sheet:
@@ -107,7 +104,7 @@ def read_libsvm(path: Path, options: TextOptions, like: Schema | None = None) ->
 
 def _load_numpy(path: Path) -> np.ndarray | dict[str, np.ndarray]:
     """The array in a .npy file, or a dict of those in a .npz file. Nothing is unpickled."""
-    with open_bytes(path) as stream:
+    with open_bytes(path) as stream, parsing("a NumPy file"):
         try:
             loaded = np.load(stream, allow_pickle=False)
             return loaded if isinstance(loaded, np.ndarray) else dict(loaded)

@@ -6,7 +6,6 @@ import itertools
 import os
 import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -24,6 +23,7 @@ from sleepjax.io.files import (
     format_suffix,
     open_bytes,
     open_text,
+    parsing,
     read_or_refuse,
 )
 from sleepjax.io.formats import BINARY_SUFFIXES
@@ -84,23 +84,23 @@ def load(
         **text_options,
     )
     file = existing_file(path)
-    (graph, what), how = read_or_refuse(file.name, partial(_read, file), options)
-    announce(f"{file.name}: {graph.num_arms:,} nodes, {what}; read as {how}.", quiet)
+    graph, account = read_or_refuse(file.name, partial(_read, file), options)
+    announce(f"{file.name}: {graph.num_arms:,} nodes, {account}.", quiet)
     return graph
 
 
-def _read(file: Path, options: GraphOptions) -> tuple[Found, str]:
-    """The graph, and how it was read. The file's suffix or its first words tell the format."""
+def _read(file: Path, options: GraphOptions) -> Found:
+    """The file's suffix or its first words tell the format."""
     suffix = format_suffix(file)
     if suffix == ".gml":
-        return _read_gml(file, options), "GML"
+        return _read_gml(file, options)
     if suffix == ".graphml":
-        return _read_graphml(file, options), "GraphML"
+        return _read_graphml(file, options)
     start = "" if suffix in BINARY_SUFFIXES else _text(file, options, 2**16).lstrip().casefold()
     if re.match(r"%+matrixmarket", start):
-        return _read_matrix_market(file, options), "Matrix Market"
+        return _read_matrix_market(file, options)
     if re.search(r"^\s*\*vertices\s+\d", start, re.MULTILINE):
-        return _read_pajek(file, options), "Pajek"
+        return _read_pajek(file, options)
     return read_graph_table(file, options)
 
 
@@ -120,23 +120,12 @@ def _node_names(labels: Sequence[Hashable], ids: Iterable[Hashable]) -> list[Has
 # --- Formats that a library parses ---
 
 
-@contextmanager
-def _parsing(name: str) -> Iterator[None]:
-    """Put a library's complaint about a file, whatever its class, into an InputError."""
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:
-        raise InputError(f"it is not readable as {name}: {str(error) or 'it ends too soon'}") from None
-
-
 def _read_matrix_market(file: Path, options: GraphOptions) -> Found:
     from scipy.io import mminfo, mmread
 
     options.check_no_column()
     content = _text(file, options).strip().encode() + b"\n"
-    with _parsing("Matrix Market"):
+    with parsing("Matrix Market"):
         rows, columns, entries, _, field, symmetry = mminfo(io.BytesIO(content))
         if check_size(rows) != columns:
             raise InputError(f"a graph's matrix is square, but this one is {rows:,} x {columns:,}.")
@@ -146,30 +135,31 @@ def _read_matrix_market(file: Path, options: GraphOptions) -> Found:
     if field == "pattern" or options.weights:
         ends = np.array(to_csr(matrix).nonzero())
         directed = symmetry == "general"
-        return options.graph_of_edges(range(rows), ends[:, directed | (ends[0] >= ends[1])], None, directed)
+        listed = directed | (ends[0] >= ends[1])
+        return options.graph_of_edges("Matrix Market", range(rows), ends[:, listed], None, directed)
     if field == "complex" or matrix.min() < 0 or matrix.max() > 1:
         raise InputError(f"its entries go from {matrix.min():g} to {matrix.max():g}, so are no probabilities. {IGNORE}")
-    return options.graph_of_matrix(matrix)
+    return options.graph_of_matrix("Matrix Market", matrix)
 
 
 def _read_gml(file: Path, options: GraphOptions) -> Found:
     import networkx as nx
 
-    with _parsing("GML"):  # many files repeat an edge without declaring that they may
+    with parsing("GML"):  # many files repeat an edge without declaring that they may
         text = re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", _text(file, options), count=1)
         graph = nx.parse_gml(text, label=None)
-    return _from_parsed(graph, options, {})
+    return _from_parsed("GML", graph, options, {})
 
 
 def _read_graphml(file: Path, options: GraphOptions) -> Found:
     import networkx as nx
 
-    with open_bytes(file) as stream, _parsing("GraphML"):  # XML names its own encoding
+    with open_bytes(file) as stream, parsing("GraphML"):  # XML names its own encoding
         graph = nx.read_graphml(stream)
-    return _from_parsed(graph, options, graph.graph.get("edge_default", {}))
+    return _from_parsed("GraphML", graph, options, graph.graph.get("edge_default", {}))
 
 
-def _from_parsed(graph: "nx.Graph", options: GraphOptions, defaults: dict[str, object]) -> Found:
+def _from_parsed(how: str, graph: "nx.Graph", options: GraphOptions, defaults: dict[str, object]) -> Found:
     """The graph that NetworkX has parsed. `defaults` holds the attributes of edges that give none."""
     import networkx as nx
 
@@ -189,7 +179,7 @@ def _from_parsed(graph: "nx.Graph", options: GraphOptions, defaults: dict[str, o
         ends, chances = networkx_edges(graph, names, called[0] if called else None)
     except InputError as error:
         raise InputError(f"{error} {IGNORE}") from None
-    return options.graph_of_edges(names, ends, chances, graph.is_directed())
+    return options.graph_of_edges(how, names, ends, chances, graph.is_directed())
 
 
 # --- Pajek. NetworkX reads only one section of edges, and only one mode ---
@@ -232,7 +222,7 @@ def _read_pajek(file: Path, options: GraphOptions) -> Found:
     ends = np.array([(edge.source, edge.target) for edge in edges], np.int32).reshape(-1, 2).T - 1
     chances = None if options.weights == "ignore" else np.array([_probability(edge) for edge in edges], np.float32)
     in_order = dataclasses.replace(options, nodes=options.nodes or names)  # Given nodes are sorted.
-    return in_order.graph_of_edges(names, ends, chances, np.array([edge.directed for edge in edges], bool))
+    return in_order.graph_of_edges("Pajek", names, ends, chances, np.array([edge.directed for edge in edges], bool))
 
 
 def _pajek_sections(text: str) -> list[list[Row]]:

@@ -16,12 +16,12 @@ from sleepjax.io.files import Refusal, TextOptions
 from sleepjax.io.formats import read_table
 from sleepjax.io.sheet import Column, Sheet, name_key
 
-Found: TypeAlias = tuple[Matrix, str]  # a graph, and in words for the user what it was made from
+Found: TypeAlias = tuple[Matrix, str]  # a graph, and in words for the user what it was made from and how that was read
 
 
 @dataclasses.dataclass(frozen=True)
 class GraphOptions(TextOptions):
-    """The options of `sj.graphs.load`. Every format ends in one of the two methods, which apply them."""
+    """`sj.graphs.load`'s options. Every format ends in `graph_of_edges` or `graph_of_matrix`, which apply them."""
 
     inline_comments = pairs_are_data = True
     kind: str | None = None
@@ -32,9 +32,14 @@ class GraphOptions(TextOptions):
     named: bool = False
 
     def graph_of_edges(
-        self, names: Sequence[Hashable], ends: np.ndarray, chances: np.ndarray | None, directed: bool | np.ndarray
+        self,
+        how: str,
+        names: Sequence[Hashable],
+        ends: np.ndarray,
+        chances: np.ndarray | None,
+        directed: bool | np.ndarray,
     ) -> Found:
-        """The graph of the edges that a file lists. `from_edge_list` explains the arguments."""
+        """The graph of a file's edges. `how` is as in a `Sheet`, and `from_edge_list` explains the rest."""
         if self.directed and ends.size and not np.any(directed):
             raise InputError("it declares its edges undirected, so directed=True has no direction to go by.")
         directed = False if self.directed is False else directed
@@ -43,30 +48,29 @@ class GraphOptions(TextOptions):
             if absent := [name for name in names if name not in arm]:
                 raise InputError(f"it has the node {absent[0]!r}, which is not in nodes=.")
             names, ends = list(arm), np.array([arm[name] for name in names], np.int32)[ends]
+        graph = from_edge_list(names, ends, chances, directed, self.self_loops)
         way = "directed" if np.all(directed) else "partly directed" if np.any(directed) else "undirected"
-        what = f"{ends.shape[1]:,} {way} edges"
-        what += " with probabilities" if chances is not None and (chances < 1).any() else ""
-        what += ", no self-loops added" if self.self_loops is False else ", self-loops added"
-        return from_edge_list(names, ends, chances, directed, self.self_loops), what
+        edges = "edges with probabilities" if chances is not None and (chances < 1).any() else "edges"
+        loops = "no self-loops" if self.self_loops is False else "self-loops"
+        return graph, f"{ends.shape[1]:,} {way} {edges}, {loops} added; read as {how}"
 
-    def graph_of_matrix(self, matrix: Adjacency, names: Sequence[Hashable] | None = None) -> Found:
+    def graph_of_matrix(self, how: str, matrix: Adjacency, names: Sequence[Hashable] | None = None) -> Found:
         graph = Matrix(matrix, names)
         if self.nodes is not None:
             raise InputError("nodes= is for edge lists, and this is a matrix.")
         if self.directed is False and count_edges(graph.probabilities != graph.probabilities.T):
             raise InputError("directed=False needs a symmetric matrix, and this one is not.")
         if self.self_loops:
-            return Matrix(with_missing_loops(graph.probabilities.copy()), names), "a matrix with self-loops added"
-        return graph, "a matrix with its diagonal as given"
+            graph = Matrix(with_missing_loops(graph.probabilities.copy()), names)
+        loops = "self-loops added" if self.self_loops else "its diagonal as given"
+        return graph, f"a matrix with {loops}; read as {how}"
 
     def check_no_column(self) -> None:
         if self.weights not in (None, "ignore"):
             raise InputError(f"weights={self.weights!r} names a column of an edge list, and this is a matrix.")
 
 
-def read_graph_table(file: Path, options: GraphOptions) -> tuple[Found, str]:
-    """The graph in a table, and how the table was read."""
-
+def read_graph_table(file: Path, options: GraphOptions) -> Found:
     def read(as_text: Sequence[int] = ()) -> Sheet:
         return read_table(file, options, [None if options.weights == "ignore" else options.weights], as_text)
 
@@ -74,8 +78,8 @@ def read_graph_table(file: Path, options: GraphOptions) -> tuple[Found, str]:
     if len(sheet.columns) > 2 and sheet.columns[-1].levels and options.kind != "edges" and options.weights != "ignore":
         sheet.check_not_only_names()
     if options.kind == "matrix" or (options.kind is None and _holds_matrix(sheet, options.weights)):
-        return _read_matrix(sheet, options), sheet.how
-    return _read_edges(sheet, read, options), sheet.how
+        return _read_matrix(sheet, options)
+    return _read_edges(sheet, read, options)
 
 
 # --- Edge lists ---
@@ -94,25 +98,27 @@ def _read_edges(sheet: Sheet, read_again: Callable[..., Sheet], options: GraphOp
     source, target, others = _edge_columns(sheet)
     direction = next((column for column in others if _directions(column)), None)
     chance = _probability_column(sheet, [column for column in others if column is not direction], options.weights)
-    names, ends = _nodes(sheet, read_again, (source, target), options.named, options.spellings)
-    if not _has_edge_header(sheet):
+    names, ends = _nodes(sheet, read_again, (source, target), options)
+    if not _named_ends(sheet):
         _refuse_row_of_counts(sheet, options)
     chances = None if chance is None else _read_probabilities(sheet, [chance])[:, 0].astype(np.float32)
     if options.directed is not None:
-        return options.graph_of_edges(names, ends, chances, options.directed)
+        return options.graph_of_edges(sheet.how, names, ends, chances, options.directed)
     ways = np.full(len(sheet), np.nan) if direction is None else np.array(_directions(direction), float)
     if (blank := np.isnan(ways)).any():
         ways[blank] = _default_direction(sheet, ends[:, blank], chances is not None)
-    return options.graph_of_edges(names, ends, chances, ways == 1)
+    return options.graph_of_edges(sheet.how, names, ends, chances, ways == 1)
 
 
 def _columns_named(columns: Iterable[Column], words: tuple[str, ...]) -> list[Column]:
     return [column for column in columns if column.name_key in words]
 
 
-def _has_edge_header(sheet: Sheet) -> bool:
-    """Whether the header has words for a source and a target."""
-    return bool(_columns_named(sheet.columns, SOURCE_WORDS) and _columns_named(sheet.columns, TARGET_WORDS))
+def _named_ends(sheet: Sheet) -> list[Column]:
+    """The source and the target, if the header has words for both. `start` and `end` come last: they may be times."""
+    by_name = {column.name_key: column for column in reversed(sheet.columns)}
+    sources, targets = ([by_name[word] for word in words if word in by_name] for words in (SOURCE_WORDS, TARGET_WORDS))
+    return [sources[0], targets[0]] if sources and targets else []
 
 
 def _cell_texts(column: Column) -> list[str]:
@@ -138,32 +144,20 @@ def _edge_columns(sheet: Sheet) -> tuple[Column, Column, list[Column]]:
     """The source, the target and the other columns: by name where the header gives names, else in that order."""
     columns = sheet.columns[1:] if sheet.has_row_names() else sheet.columns
     columns = [column for column in columns if column.levels != ("{}",)]  # NetworkX writes {} for no attributes.
-    if _has_edge_header(sheet):
-        sources, targets = _columns_named(sheet.columns, SOURCE_WORDS), _columns_named(sheet.columns, TARGET_WORDS)
-        ends = [min(sources, key=_rank(SOURCE_WORDS)), min(targets, key=_rank(TARGET_WORDS))]
-    elif len(columns) < 2:
-        raise InputError("an edge list has `src dst` or `src dst p` on each line, not one cell.")
-    else:
+    if not (ends := _named_ends(sheet)):
+        if len(columns) < 2:
+            raise InputError("an edge list has `src dst` or `src dst p` on each line, not one cell.")
         chances = _columns_named(columns, PROBABILITY_WORDS)[: len(columns) - 2]
-        ends = [column for column in columns if column not in chances]
-    return ends[0], ends[1], [column for column in columns if column not in ends[:2]]
-
-
-def _rank(words: tuple[str, ...]) -> Callable[[Column], int]:
-    """Orders columns so that `source` and `target` come before `start` and `end`, which may be times."""
-    return lambda column: words.index(column.name_key)
+        ends = [column for column in columns if column not in chances][:2]
+    return ends[0], ends[1], [column for column in columns if column not in ends]
 
 
 def _directions(column: Column) -> list[bool | None]:
     """Whether each edge is directed, or None where its cell is blank. The list is empty for any other column."""
     is_called = column.name_key in ("directed", "isdirected")
     meanings = _DIRECTIONS | _ANSWERS if is_called else _DIRECTIONS
-    words = {
-        text: name_key(text)
-        for text in (set(_cell_texts(column)) if is_called else column.levels or ())
-        if name_key(text)
-    }
-    if not words or not set(words.values()) <= meanings.keys():
+    words = {text: name_key(text) for text in (set(_cell_texts(column)) if is_called else column.levels or ())}
+    if not any(words.values()) or not set(words.values()) <= {"", *meanings}:
         return []
     return [meanings.get(words.get(text, "")) for text in _cell_texts(column)]
 
@@ -180,14 +174,13 @@ def _probability_column(sheet: Sheet, others: list[Column], weights: str | None)
     called = _columns_named(others, PROBABILITY_WORDS)
     if len(called) == 1:
         return None if called[0].name_key == "weight" and _is_all_ones(called[0]) else called[0]
-    if _has_edge_header(sheet):  # then words and ids beside the nodes are plainly no probabilities
+    if _named_ends(sheet):  # then words and ids beside the nodes are plainly no probabilities
         numeric = [column for column in others if column.levels is None or sheet.is_mostly_numbers(column)]
         others = [column for column in numeric if column.name_key != "id"]
     if not others or (not called and all(map(_is_all_ones, others))):
         return None
-    has_header = others[0].name is not None and (
-        _has_edge_header(sheet) or not sheet.comments[-1].startswith(("#", "%"))
-    )
+    names_are_comment = any(line.startswith(("#", "%")) for line in sheet.comments[-1:])
+    has_header = others[0].name is not None and (_named_ends(sheet) or not names_are_comment)
     if len(others) == 1 and not has_header and (others[0].levels is None or sheet.is_mostly_numbers(others[0])):
         return others[0]
     raise _no_probabilities(
@@ -197,10 +190,10 @@ def _probability_column(sheet: Sheet, others: list[Column], weights: str | None)
 
 
 def _nodes(
-    sheet: Sheet, read_again: Callable[..., Sheet], ends: tuple[Column, Column], named: bool, spellings: str | None
+    sheet: Sheet, read_again: Callable[..., Sheet], ends: tuple[Column, Column], options: GraphOptions
 ) -> tuple[list[Hashable], np.ndarray]:
     """The nodes, which are whole numbers or names, in sorted order; and the places of the sources and the targets."""
-    for end in () if named else ends:
+    for end in () if options.named else ends:
         if sheet.is_mostly_numbers(end):
             error = sheet.not_a_number(end, "Pass named=True if the nodes mix names and numbers.")
             raise Refusal(str(error), assume={"named": True})
@@ -209,7 +202,7 @@ def _nodes(
                 f"{sheet.where(fractional)} has the node {end.values[fractional][0]:g}. A matrix must be square, and "
                 "nodes are whole numbers or names; named=True reads them all as names."
             )
-    if not named and all(end.levels is None and (np.abs(end.values) < 2**53).all() for end in ends):
+    if not options.named and all(end.levels is None and (np.abs(end.values) < 2**53).all() for end in ends):
         found, places = np.unique(np.concatenate([end.values for end in ends]).astype(np.int64), return_inverse=True)
         nodes: list[Hashable] = [*map(int, found)]
         return nodes, places.astype(np.int32).reshape(2, -1)
@@ -221,7 +214,7 @@ def _nodes(
     )
     if "" in code:
         raise InputError(f"{sheet.where((codes == code['']).reshape(2, -1).any(axis=0))} lacks a node.")
-    column = Column.of_texts(0, "nodes", codes, list(code)).with_one_spelling(spellings)
+    column = Column.of_texts(0, "nodes", codes, list(code)).with_one_spelling(options.spellings)
     return list(column.levels or ()), column.values.reshape(2, -1)
 
 
@@ -293,12 +286,12 @@ def _holds_matrix(sheet: Sheet, weights: str | None) -> bool:
     """Whether the table is a matrix. A small square one that could as well be a list of edges is refused."""
     width = len(sheet.columns)
     names = {column.name for column in sheet.columns[1:]}
-    if _has_node_names(sheet) or (len(names & set(sheet.columns[0].levels or ())) > 1 and not _has_edge_header(sheet)):
+    if _has_node_names(sheet) or (len(names & set(sheet.columns[0].levels or ())) > 1 and not _named_ends(sheet)):
         return True
     if width != len(sheet):  # a wide table is a faulty matrix, unless its header or its user says otherwise
-        return width - sheet.has_row_names() > 4 and not _has_edge_header(sheet) and weights is None
-    if any(column.levels is not None for column in sheet.columns) or (_has_edge_header(sheet) and width <= 4):
-        return width > 4 and not _has_edge_header(sheet)
+        return width - sheet.has_row_names() > 4 and not _named_ends(sheet) and weights is None
+    if any(column.levels is not None for column in sheet.columns) or (_named_ends(sheet) and width <= 4):
+        return width > 4 and not _named_ends(sheet)
     if width not in (2, 3, 4):
         return True
     values = sheet.numbers(sheet.columns)
@@ -322,7 +315,7 @@ def _has_node_names(sheet: Sheet) -> bool:
         return False
     if set(_cell_texts(first)) == {column.name for column in rest}:
         return True
-    return not _has_edge_header(sheet) and (first.levels is not None or sheet.has_row_names())
+    return not _named_ends(sheet) and (first.levels is not None or sheet.has_row_names())
 
 
 def _read_matrix(sheet: Sheet, options: GraphOptions) -> Found:
@@ -352,5 +345,5 @@ def _read_matrix(sheet: Sheet, options: GraphOptions) -> Found:
             matrix = matrix[:, [position[name] for name in rows]]
         names = rows
     if names is not None and all(name.isdecimal() for name in names):
-        return options.graph_of_matrix(matrix, [int(name) for name in names])
-    return options.graph_of_matrix(matrix, names)
+        return options.graph_of_matrix(sheet.how, matrix, [int(name) for name in names])
+    return options.graph_of_matrix(sheet.how, matrix, names)

@@ -18,7 +18,7 @@ import numpy as np
 from sleepjax.errors import InputError, check_choice
 from sleepjax.io import download
 from sleepjax.io.columns import choose_columns
-from sleepjax.io.dataset import Dataset, Field, Label, ReadOptions, Schema, encode_targets, is_pandas, resolve_classes
+from sleepjax.io.dataset import Dataset, Field, Label, ReadOptions, Schema, encode_targets, is_pandas, task_fields
 from sleepjax.io.encoding import (
     IN_USE,
     Encoded,
@@ -116,7 +116,7 @@ def load_dataset(
         idle += [option for option, handles in columns.items() if handles]
         if idle:
             raise InputError(f"A Dataset's rows and columns are settled, so {idle[0]}= does not apply. Load its file.")
-        return _with_task(source, positive, task, name)
+        return _with_task(source._changed(name=name) if name else source, positive, task)
     is_unread = like is None or isinstance(like, str | os.PathLike) or is_pandas(like)
     options = dataclasses.replace(
         ReadOptions() if is_unread else schema_of(like).options,
@@ -179,7 +179,7 @@ def _encode(source: Source, title: str, options: ReadOptions) -> Dataset:
 def _encode_like(source: Source, like: Dataset, options: ReadOptions) -> Dataset:
     """Read the source with the columns, categories and classes of `like`."""
     if options.positive is not None or options.task not in (None, like.task):
-        like = _with_task(like, options.positive, options.task, None)
+        like = _with_task(like, options.positive, options.task)
     schema = schema_of(like)
     notes: list[str] = []
     sheet = _read_like(source, options, schema)
@@ -299,11 +299,5 @@ def _read_named(source: str, options: ReadOptions) -> Sheet:
     return download.read_openml(int(number))
 
 
-def _with_task(data: Dataset, positive: Label | None, task: str | None, name: str | None) -> Dataset:
-    if positive is None and task is None and name is None:
-        return data
-    if positive is None and task is None:
-        positive, task = data.positive, data.task
-    task, classes, positive = resolve_classes(data.labels, task, positive)
-    targets = encode_targets(data.labels, classes, positive)
-    return data._changed(task=task, classes=classes, positive=positive, targets=targets, name=name or data.name)
+def _with_task(data: Dataset, positive: Label | None, task: str | None) -> Dataset:
+    return data if positive is None and task is None else data._changed(**task_fields(data.labels, task, positive))

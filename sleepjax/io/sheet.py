@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -33,7 +33,7 @@ def _number_pattern(decimal: str) -> str:
 
 
 PATTERNS = {decimal: _number_pattern(decimal) for decimal in ".,"}
-_NUMBERS = {decimal: re.compile(pattern, re.IGNORECASE) for decimal, pattern in PATTERNS.items()}
+_NUMBERS = {decimal: re.compile(pattern, re.IGNORECASE | re.ASCII) for decimal, pattern in PATTERNS.items()}
 
 
 def is_number(cell: str, decimals: str = ".,") -> bool:
@@ -285,7 +285,7 @@ class Sheet:
     def not_a_number(self, column: Column, fix: str = "") -> InputError:
         """An error that points at the first cell of a text column that is not a number."""
         levels = column.levels or ()
-        faulty = [not (is_missing(text) or (is_number(text, self.decimal) and _is_ascii(text))) for text in levels]
+        faulty = [not (is_missing(text) or is_number(text, self.decimal)) for text in levels]
         rows = np.array([*faulty, False])[column.values]
         text = levels[column.values[rows.argmax()]]
         if is_number(text) and not is_number(text, self.decimal):
@@ -316,40 +316,39 @@ def list_columns(columns: Sequence[Column]) -> str:
     return first_few(columns, 3)
 
 
-def _is_ascii(number: str) -> bool:
-    return all(character.isascii() for character in number if character.isdigit())
-
-
 # --- Sheets from DataFrames and arrays ---
 
 
-def from_frame(frame: "pd.DataFrame", how: str = "a DataFrame") -> Sheet:
+def from_frame(frame: "pd.DataFrame", how: str = "a DataFrame", as_text: Collection[int] = ()) -> Sheet:
     """The table of a DataFrame's columns. Its index is left out."""
     if frame.empty:
         raise InputError(EMPTY)
-    columns = [to_column(position, str(name), series) for position, (name, series) in enumerate(frame.items())]
-    return Sheet(columns, how)
+    named = enumerate(frame.items())
+    return Sheet([to_column(place, str(name), series, place in as_text) for place, (name, series) in named], how)
 
 
-def from_array(array: np.ndarray, how: str = "an array") -> Sheet:
+def from_array(array: np.ndarray, how: str = "an array", as_text: Collection[int] = ()) -> Sheet:
     """The table of a matrix's columns, which have no names."""
     import pandas as pd
 
     if array.ndim != 2:
         raise InputError(f"a table has rows and columns, but this array has shape {array.shape}.")
-    table = from_frame(pd.DataFrame(array), how)
+    table = from_frame(pd.DataFrame(array), how, as_text)
     return Sheet([dataclasses.replace(column, name=None) for column in table.columns], how)
 
 
-def to_column(position: int, name: str, values: "np.ndarray | pd.Series") -> Column:
-    """A vector as a column. Texts that are all numbers become numbers, as they would in a file."""
+def to_column(position: int, name: str, values: "np.ndarray | pd.Series", as_text: bool = False) -> Column:
+    """A vector as a column. Texts that are all numbers become numbers, as they would in a file.
+
+    With `as_text` they stay texts, and so do integers, which may be ids too long for a float.
+    """
     import pandas as pd
     import pyarrow as pa
 
     series = pd.Series(values).infer_objects()
     name = clean_text(name)
     declared = isinstance(series.dtype, pd.CategoricalDtype)
-    if series.dtype.kind in "biuf":
+    if series.dtype.kind in ("bf" if as_text else "biuf"):
         return Column(position, name, series.to_numpy("f4" if series.dtype == "f4" else "f8", na_value=np.nan))
     if series.dtype.kind == "c":
         raise InputError(f"column {name!r} holds complex numbers.")
@@ -359,7 +358,7 @@ def to_column(position: int, name: str, values: "np.ndarray | pd.Series") -> Col
         raise InputError(f"column {name!r} holds lists or other nested values.") from None
     texts = [value.decode() if isinstance(value, bytes) else str(value) for value in distinct]
     numbers, faulty = to_numbers(pa.array(texts, pa.string()), ".")
-    if declared or faulty.any() or any("," in text for text in texts):
+    if as_text or declared or faulty.any() or any("," in text for text in texts):
         kind = "date" if series.dtype.kind == "M" else None
         return dataclasses.replace(Column.of_texts(position, name, codes, texts), declared=declared, kind=kind)
     return Column(position, name, np.append(numbers, np.nan)[codes])

@@ -183,6 +183,15 @@ def test_files_that_libraries_write(tmp_path):
             np.testing.assert_array_equal(sj.graphs.load(tmp_path / name).probabilities, matrix)
 
 
+def test_parquet_keeps_long_ids_apart_and_asks_about_a_third_column(tmp_path):
+    first = 2**60
+    pd.DataFrame({"a": [first, first + 1], "b": [first + 1, first + 2], "km": 0.5}).to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(sj.InputError, match="weights='km'"):
+        sj.graphs.load(tmp_path / "a.parquet")
+    graph = sj.graphs.load(tmp_path / "a.parquet", weights="ignore")
+    assert (graph.names, graph.probabilities.tolist()) == (tuple(str(first + node) for node in range(3)), PATH)
+
+
 def test_real_graphs(data_dir, capsys):
     facebook = sj.graphs.load(data_dir / "graphs" / "facebook_combined.txt").probabilities
     assert facebook.shape == (4039, 4039) and facebook.sum() == 2 * 88_234 + 4039
