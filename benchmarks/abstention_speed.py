@@ -23,7 +23,11 @@ def abstention_ratios(horizon, data=None, labels=tuple(LEARNERS), draws=4, num_c
     costs = np.linspace(0.05, 0.9, num_costs)
     env = sj.Abstention(data, sj.over("cost", costs))
     space = Space(data, numba_abstention.RINGS)
-    problem = space.signed, space.ring, [env.table(0, draw).panel.normals for draw in range(draws)]
+    problem = (
+        space.signed,
+        space.ring,
+        [env.table(0, draw).panel.forecasts.keywords["normals"] for draw in range(draws)],
+    )
     for label in labels:
         run = functools.partial(sj.simulate, LEARNERS[label], env, horizon=horizon, draws=draws, seeds=seeds)
         ours = timed(lambda run=run: run(progress=False).loss.values[..., -1] / horizon)

@@ -19,6 +19,7 @@ from sleepjax.experts.leakage import lateness, sorted_by_class
 from sleepjax.experts.models import MAX_FITTED_ROWS
 from sleepjax.experts.panel import Rule, thresholds_at
 from sleepjax.experts.targets import CONFIDENCE, Target
+from sleepjax.io.dataset import part_of
 
 ADVISED = "advised rule"
 _FEWEST_ROWS = 10  # in each part
@@ -271,8 +272,8 @@ class Adviser:
         if min(len(fitted), len(early), len(late)) < _FEWEST_ROWS or np.ptp(self.data.targets[fitted]) == 0:
             return None
         say(f"Fitting them again without the last {len(late):,} rows, to check the advice on those.")
-        train = self.data._part("train", fitted, "early")
-        test = self.data._part("test", np.append(early, late), "checked")
+        train = part_of(self.data, "train", fitted, "early")
+        test = part_of(self.data, "test", np.append(early, late), "checked")
         return self._evaluate(train, test), len(early)
 
     def _rule_in_words(self, rule: Rule) -> str:

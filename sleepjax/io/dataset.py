@@ -217,26 +217,28 @@ class Dataset:
         rng = np.random.default_rng(check_count("key", key, low=0))
         order = rng.permutation(len(self)) if shuffle else np.arange(len(self))
         how = "shuffled" if shuffle else "in order"
-        return Split(self._part("train", order[:count], how), self._part("test", order[count:], how))
-
-    def _part(self, role: str, rows: np.ndarray, how: str) -> "Dataset":
-        whole, places = self.origin
-        return self._changed(
-            **{field: getattr(self, field)[rows] for field in ("features", "labels", "targets")},
-            missing=self.missing[rows] if self.missing is not None and self.missing[rows].any() else None,
-            index=None if self.index is None else self.index[rows],
-            name=f"{self.name} ({role})",
-            notes=(*self.notes, f"The {role} part: {len(rows):,} of {len(self):,} rows, {how}."),
-            rows=rows,
-            _origin=(whole, places[rows]),
-            source=self.fingerprint,
-        )
+        return Split(part_of(self, "train", order[:count], how), part_of(self, "test", order[count:], how))
 
     def _changed(self, **fields: object) -> "Dataset":
         """A copy with other values in these fields. It shares the rest."""
         changed = object.__new__(Dataset)
         changed._fill(**{name: value for name, value in vars(self).items() if name != "fingerprint"} | fields)
         return changed
+
+
+def part_of(data: Dataset, role: str, rows: np.ndarray, how: str) -> Dataset:
+    """Some `rows` of `data`, which know where they came from. `role` and `how` go in the name and the notes."""
+    whole, places = data.origin
+    return data._changed(
+        **{field: getattr(data, field)[rows] for field in ("features", "labels", "targets")},
+        missing=data.missing[rows] if data.missing is not None and data.missing[rows].any() else None,
+        index=None if data.index is None else data.index[rows],
+        name=f"{data.name} ({role})",
+        notes=(*data.notes, f"The {role} part: {len(rows):,} of {len(data):,} rows, {how}."),
+        rows=rows,
+        _origin=(whole, places[rows]),
+        source=data.fingerprint,
+    )
 
 
 def _check_features(features: "ArrayLike | pd.DataFrame") -> np.ndarray:

@@ -277,11 +277,14 @@ class _HeaderFinder:
         """As `_find_header`. A text that recurs is data, even if it is among the `named`."""
         named = named - {str(position) for position in range(-self.width, self.width)}
         first = next((index for index in range(len(self.rows)) if self._is_data(index)), len(self.rows))
-        for index in range(min(first + 1, len(self.rows))) if named else ():
-            is_above_data = not self.numeric or index + 1 >= first
-            has_names = named <= {clean_text(cell).casefold() for cell in self.cells[index] if self.counts[cell] < 2}
-            if has_names and is_above_data and self._is_full(index, blanks=self.width // 2):
-                return index, index + 1
+        if with_names := [index for index in range(min(first + 1, len(self.rows))) if self._has_names(index, named)]:
+            for index in with_names:
+                if not self.numeric or index + 1 >= first:
+                    return index, index + 1
+            raise InputError(
+                f"line {self.rows[with_names[-1] + 1].line}, under the column names, is not a row of data. If it holds "
+                "units or a note, delete it."
+            )
         if not self.numeric:
             return self._split_without_numbers()
         if first == len(self.rows) or (first and self._is_full(first - 1) and self._follows_directly(first)):
@@ -289,6 +292,10 @@ class _HeaderFinder:
         if self._is_numbered_header(first, pairs_are_data) or self._is_mixed_header(first):
             return first, first + 1
         return self._header_above(first)
+
+    def _has_names(self, index: int, named: set[str]) -> bool:
+        unique = {clean_text(cell).casefold() for cell in self.cells[index] if self.counts[cell] < 2}
+        return bool(named) and named <= unique and self._is_full(index, blanks=self.width // 2)
 
     def _header_above(self, first: int) -> tuple[int | None, int]:
         """`split`'s answer if the data starts at row `first`: the row above is the header, if it is wide enough."""

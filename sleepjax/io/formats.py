@@ -65,7 +65,10 @@ def read_labelled(path: Path, options: ReadOptions, like: Schema | None = None, 
             return read_libsvm(path, options, like)
     named = [options.label, *options.drop, *options.keep, *options.categorical]
     if like is not None:
-        named = [field.name for field in (*like.columns, like.label)]
+        named = [field.name for field in like.columns]
+        # New rows need not have the label, so its name is sought only where the others could be positions.
+        if set(named) <= {None, *map(str, range(len(like.header)))}:
+            named = [like.label.name]
     return read_table(path, options, named, as_text)
 
 

@@ -12,6 +12,7 @@ import sleepjax as sj
 from benchmarks.advice import stream
 from sleepjax.cli.advising import Adviser, share_to_fit
 from sleepjax.experts.targets import Target
+from sleepjax.io.loading import load_new_rows
 
 
 def write_rows(names=("no", "yes"), rows=600, shift=0.0):
@@ -87,6 +88,31 @@ def test_what_cannot_be_done_is_said_and_writes_nothing(cli, flags, words):
     before = {path: path.read_bytes() for path in Path().glob("*.csv")}
     assert words in cli(f"abstain old.csv {flags}", 1).err
     assert {path: path.read_bytes() for path in Path().glob("*.csv")} == before
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("kind,x\n", "it is empty"),
+        ("id,x,kind\n", "it is empty"),
+        ("x,kind\ncm,colour\n1,red\n2,tan\n3,red\n", "line 2, under the column names, is not a row of data"),
+        ("x,kind,label\ncm,text,class\n1,red,no\n2,tan,yes\n3,red,no\n", "line 2, under the column names"),
+    ],
+)
+def test_new_rows_that_are_absent_or_under_units_are_refused_for_that(cli, text, words):
+    write_rows(rows=40)
+    Path("new.csv").write_text(text)
+    error = cli("abstain old.csv --max-defer 0.1 --apply new.csv", 1).err
+    assert words in error
+    assert "no column" not in error
+
+
+@pytest.mark.parametrize(("names", "label"), [("400,450", ""), ("1,2", ",y")])
+def test_a_header_of_numbers_is_no_new_row(names, label):
+    Path("old.csv").write_text(f"{names},y\n7,3,0\n5,9,1\n8,4,1\n")
+    Path("new.csv").write_text(f"{names}{label}\n" + ("6,4,1\n9,2,0\n" if label else "6,4\n9,2\n"))
+    rows, _ = load_new_rows(Path("new.csv"), sj.load_dataset("old.csv", label="y", quiet=True))
+    assert rows.features.tolist() == [[6, 4], [9, 2]]
 
 
 @pytest.mark.slow
