@@ -12,7 +12,7 @@ import pandas as pd
 from jax import Array
 
 from sleepjax.errors import InputError, check_choice
-from sleepjax.io.dataset import Dataset, align_rows, as_pandas, is_default_index
+from sleepjax.io.dataset import Dataset, align_rows, as_pandas, is_default_index, is_pandas
 from sleepjax.learners.sleeping_experts.ml_poly import PolynomialWeights
 from sleepjax.learners.sleeping_experts.regrets import among_awake, round_regrets
 from sleepjax.protocol.sums import Sum
@@ -63,7 +63,7 @@ def combine(forecasts: Tabular, targets: Tabular, loss: str = "square") -> Combi
     table = _forecast_table(forecasts)
     truth = _target_column(targets, forecasts, len(table))
     predictions, weights = _blend(table, truth, loss)
-    labelled = next((part for part in (forecasts, targets) if hasattr(part, "iloc")), None)
+    labelled = next((part for part in (forecasts, targets) if is_pandas(part)), None)
     if labelled is None:
         return Combination(predictions, weights)
     return Combination(
@@ -183,7 +183,7 @@ def _numbers(name: str, values: Any) -> np.ndarray:
             raise InputError(f"{name} must be numbers in a regular array, with NaN for gaps: {error}.") from None
     if np.isinf(array).any():
         place = np.argwhere(np.isinf(np.atleast_1d(array)))[0]
-        labels = [axis[at] for axis, at in zip(values.axes, place, strict=True)] if hasattr(values, "iloc") else place
+        labels = [axis[at] for axis, at in zip(values.axes, place, strict=True)] if is_pandas(values) else place
         where = ", ".join(f"{axis} {label}" for axis, label in zip(("row", "column"), labels, strict=False))
         raise InputError(f"{name} is infinite in {where}. Mark a missing value as NaN.")
     return array

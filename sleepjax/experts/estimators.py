@@ -15,7 +15,7 @@ from sleepjax.experts.classes import Classes, Reader, column_names, forecast_fro
 from sleepjax.experts.forecast import Forecast
 from sleepjax.experts.panel import are_unnamed
 from sleepjax.experts.table import row_blocks
-from sleepjax.io.dataset import Dataset, as_pandas
+from sleepjax.io.dataset import Dataset, as_pandas, is_pandas
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -87,7 +87,7 @@ class ModelReader(Reader):
     def _call_function(self, features: Features) -> ArrayLike:
         """A function's output. Its first DataFrame names its classes, and later ones are put in that order."""
         output = as_pandas(self.model(features))
-        if self.data.task == "regression" or not hasattr(output, "iloc") or output.ndim != 2:
+        if self.data.task == "regression" or not is_pandas(output) or output.ndim != 2:
             return output
         if self.columns is None:
             self.name_columns(column_names(output.columns))

@@ -13,7 +13,7 @@ from sleepjax.experts.base import Experts, Held, Thresholded, check_size, checke
 from sleepjax.experts.classes import Classes, Reader, are_classes, are_probabilities, column_names
 from sleepjax.experts.forecast import Forecast, Loss, with_confidence
 from sleepjax.experts.panel import NewRows, Panel
-from sleepjax.io.dataset import Dataset, as_pandas, is_default_index, row_positions
+from sleepjax.io.dataset import Dataset, as_pandas, is_default_index, is_pandas, row_positions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -162,8 +162,8 @@ def _split_by_model(new: Any, names: list[str], first: np.ndarray) -> list[Array
 
 def _on_same_rows(parts: list[ArrayLike]) -> list[ArrayLike]:
     """Models' new scores, with those that have an index put in the order of the first that has one."""
-    indexed: list[pd.DataFrame] = [part for part in parts if hasattr(part, "iloc")]
-    return [_reindexed(part, indexed[0].index) if hasattr(part, "iloc") else part for part in parts]
+    indexed: list[pd.DataFrame] = [part for part in parts if is_pandas(part)]
+    return [_reindexed(part, indexed[0].index) if is_pandas(part) else part for part in parts]
 
 
 def _reindexed(part: "pd.DataFrame", index: "pd.Index") -> "pd.DataFrame":
@@ -292,7 +292,7 @@ def _hold(field: str, given: object, numbers: bool) -> Held:
 def _axis_labels(given: object) -> tuple["pd.Index | None", tuple[Hashable, ...]]:
     """What pandas calls an array's rows and columns. A Series has its name for a column."""
     values = as_pandas(given)
-    if not hasattr(values, "iloc"):
+    if not is_pandas(values):
         return None, tuple(getattr(values, "columns", ()))
     return values.index.copy(), column_names(values.columns) if values.ndim == 2 else (values.name,)
 

@@ -17,7 +17,7 @@ from sleepjax.experts.estimators import ModelReader, check_estimator, is_estimat
 from sleepjax.experts.forecast import Forecast, Loss, significantly_lower, with_confidence
 from sleepjax.experts.leakage import check_not_fitted_on
 from sleepjax.experts.panel import NewRows, Panel, are_unnamed, encode_new_rows
-from sleepjax.io.dataset import Dataset
+from sleepjax.io.dataset import Dataset, is_pandas
 from sleepjax.io.encoding import check_read_alike
 
 if TYPE_CHECKING:
@@ -150,7 +150,7 @@ class FromModels(Thresholded):
         for model in self.models:
             names = list(getattr(model.value, "feature_names_in_", ()))
             if len(names) == len(data.feature_names) and set(names) == set(new.keys()):
-                return new[names] if hasattr(new, "iloc") else {name: new[name] for name in names}
+                return new[names] if is_pandas(new) else {name: new[name] for name in names}
         return new
 
 

@@ -18,7 +18,7 @@ from sleepjax.engine.match import step_of
 from sleepjax.errors import InputError, check_count
 from sleepjax.live import saving
 from sleepjax.live.models import ModelRounds
-from sleepjax.live.rounds import ArmRounds, ExpertRounds, Shown, refuse_given
+from sleepjax.live.rounds import ArmRounds, ExpertRounds, refuse_given
 from sleepjax.live.settings import Setup
 from sleepjax.problems.abstention.environment import Abstention
 from sleepjax.problems.feedback import check_needs, feature_faults, judge_action
@@ -247,6 +247,7 @@ class Live:
         return self
 
     def _snapshot(self) -> saving.Snapshot:
+        features = self._shown.features if self._rounds.problem.feature_shape else None
         return saving.Snapshot(
             state=self._state,
             key=self._key,
@@ -254,7 +255,7 @@ class Live:
             action=self._action,
             waiting=self._waiting,
             abstained=self.abstained,
-            shown=self._shown._replace(features=self._shown.features if self._rounds.problem.feature_shape else None),
+            shown=dataclasses.replace(self._shown, features=features),
             last=saving.arguments_of(self._last),
             pending=self._rounds.pending,
             regions=self._rounds.regions.masks,
@@ -285,13 +286,13 @@ def _declines(learner: Any, problem: Problem) -> bool:
     return False
 
 
-def _obs(key: int | Array | np.ndarray, t: Array, shown: Shown, last: Feedback) -> Obs:
-    return Obs(t=t, key=round_keys(streams_of(key), t).learner, last=last, **shown._asdict())
+def _obs(key: int | Array | np.ndarray, t: Array, shown: Obs, last: Feedback) -> Obs:
+    return dataclasses.replace(shown, t=t, key=round_keys(streams_of(key), t).learner, last=last)
 
 
 @current_code()
 def _step(
-    needs: Needs, horizon: int, learner: Any, first: Any, state: Any, key: Array, t: Array, shown: Shown, last: Any
+    needs: Needs, horizon: int, learner: Any, first: Any, state: Any, key: Array, t: Array, shown: Obs, last: Any
 ) -> tuple[Any, Array]:
     """The new state; and in one array, which is quickest to fetch: the action, whether there is a fault, and which."""
     state, action = step_of(learner, state, _obs(key, t, shown, last()))

@@ -166,7 +166,7 @@ def _many_arms_keep_their_bounds_and_weights(saved: Saved, current: Saved) -> No
         saved.arrays[f"{place}.centres"] = np.where(count > 0, total / divisor, np.float32(-np.inf))
         saved.arrays[f"{place}.roots"] = 1 / np.sqrt(divisor)
     for place in saved.places("estimates", "label_chance"):
-        saved.rename(f"{place}.estimates", f"{place}.weights.settled")
+        saved.rename(f"{place}.estimates", f"{place}.weights.earlier")
         saved.start_afresh(f"{place}.weights")
 
 
@@ -207,16 +207,14 @@ def _graph_learners_regroup_their_fields(saved: Saved, current: Saved) -> None:
         saved.drop(f"{place}.plan")  # the rest of it was read only in the round of the switch
 
 
-def _abstention_states_get_plain_names(saved: Saved, current: Saved) -> None:
-    """Fields of KL-ABS by confidence and of EXP3-ABS are renamed."""
+def _kl_abs_gets_plain_names(saved: Saved, current: Saved) -> None:
+    """The fields of KL-ABS by confidence are renamed."""
     for place in saved.places("known", "grounds", "savings"):
         saved.rename(f"{place}.known.drift", f"{place}.known.cusum")
         saved.rename(f"{place}.known", f"{place}.statistics")
         saved.rename(f"{place}.grounds.deputy", f"{place}.grounds.challenger")
         saved.rename(f"{place}.grounds", f"{place}.choice")
         saved.rename(f"{place}.savings", f"{place}.probe_budget")
-    for place in saved.places("weights.settled", "label_chance"):
-        saved.rename(f"{place}.weights.settled", f"{place}.weights.earlier")
 
 
 # Each changes `saved` in place, and may read `current`, which describes the `Live` that is loading it.
@@ -231,7 +229,7 @@ MIGRATIONS: list[Callable[[Saved, Saved], None]] = [
     _ucb_learns_the_scale_of_the_losses,
     _scout_uses_its_rules_symbols,
     _graph_learners_regroup_their_fields,
-    _abstention_states_get_plain_names,
+    _kl_abs_gets_plain_names,
 ]
 
 

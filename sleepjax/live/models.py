@@ -14,11 +14,11 @@ from sleepjax.experts.forecast import Forecast, decode_labels
 from sleepjax.experts.given import FromScores
 from sleepjax.experts.panel import NewRows, encode_new_rows
 from sleepjax.experts.table import ExpertTable, first_experts
-from sleepjax.live.rounds import ExpertRounds, Regions, Shown, features_of, mask_of, refuse_given
+from sleepjax.live.rounds import ExpertRounds, Regions, features_of, mask_of, refuse_given
 from sleepjax.problems.abstention.environment import Abstention
 from sleepjax.problems.abstention.hidden_cost import HiddenCostInstance
 from sleepjax.problems.bandit.losses import LARGEST_LOSS
-from sleepjax.protocol.learner import Needs
+from sleepjax.protocol.learner import Needs, Obs
 
 
 class ModelRounds(ExpertRounds):
@@ -45,8 +45,7 @@ class ModelRounds(ExpertRounds):
         self.predictors = self.table.errors.shape[1]
 
         self.needs = needs
-        self.view = referee.view
-        self.layout = referee.view.layout
+        self.layout = referee.layout
         self.problem = referee.problem
         if self.takes_scores and not needs.features:
             self.problem = dataclasses.replace(self.problem, feature_shape=None)
@@ -58,11 +57,12 @@ class ModelRounds(ExpertRounds):
         classes = 0 if env.data.classes is None else len(env.data.classes)
         self.pending = np.full(self.predictors, np.nan), np.zeros((self.predictors, classes))
 
-    def blank(self) -> Shown:
-        shown = super().blank()._replace(region=np.int32(0))
+    def blank(self) -> Obs:
+        shown = dataclasses.replace(super().blank(), region=np.int32(0))
         if not self.layout.levels:
             return shown
-        return shown._replace(levels=np.zeros(self.predictors, np.int32), offers=np.full(self.predictors, -1, np.int32))
+        levels = np.zeros(self.predictors, np.int32)
+        return dataclasses.replace(shown, levels=levels, offers=np.full_like(levels, -1))
 
     def show(
         self,
@@ -72,7 +72,7 @@ class ModelRounds(ExpertRounds):
         features: NewRows,
         scores: NewRows = None,
         cost: float | None = None,
-    ) -> Shown:
+    ) -> Obs:
         refuse_given("under abstention", awake=awake, graph=graph)
         checked_cost = self._checked_cost(cost)
         if not self.panel.judges_new_rows:
@@ -94,7 +94,7 @@ class ModelRounds(ExpertRounds):
             return shown
         levels = [self.panel.levels(predictor, forecast)[0] for predictor, forecast in enumerate(forecasts)]
         offers = first_experts(predicting, self.table.predictor)[0]
-        return shown._replace(levels=np.array(levels, np.int32), offers=offers.astype(np.int32))
+        return dataclasses.replace(shown, levels=np.array(levels, np.int32), offers=offers.astype(np.int32))
 
     def prediction(self, action: int) -> Hashable:
         """The label or number that expert `action` predicts on the present input."""
@@ -117,7 +117,7 @@ class ModelRounds(ExpertRounds):
             raise unknown_name("label", plain, self._targets)
         return losses_by_class[:, self._targets[plain]]
 
-    def feedback(self, t: int, shown: Shown, action: int, losses: Any, graph: ArrayLike | None) -> Partial:
+    def feedback(self, t: int, shown: Obs, action: int, losses: Any, graph: ArrayLike | None) -> Partial:
         model_losses = np.zeros(self.predictors, np.float32)
         if losses is not None and self.panel.judges_new_rows:
             if np.shape(losses) != model_losses.shape:
@@ -137,13 +137,12 @@ class ModelRounds(ExpertRounds):
             raise InputError(f"act takes one input, not {rows:,}.")
         return forecasts
 
-    def _shown(self, accepts: np.ndarray, features: NewRows, cost: np.float32) -> Shown:
+    def _shown(self, accepts: np.ndarray, features: NewRows, cost: np.float32) -> Obs:
         shape = self.problem.feature_shape
         checked_features = None if shape is None else features_of(features, shape)
         # An awake set that the data never had joins the region of the most similar one.
         region = self.table.region[(self.table.accepts != accepts).sum(1).argmin()]
-        awake = np.asarray(self.view.awake(accepts))
-        return Shown(awake, region, self._graph(accepts), checked_features, accepts, cost)
+        return self._obs(accepts, region, checked_features, cost)
 
     def _checked_cost(self, cost: float | None) -> np.float32:
         if self.layout.fixed_cost:

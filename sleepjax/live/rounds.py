@@ -7,7 +7,7 @@ the next compiled step.
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard, cast
 
 import numpy as np
 from jax.tree_util import Partial
@@ -20,9 +20,10 @@ from sleepjax.problems.availability import listed_regions
 from sleepjax.problems.bandit.changing import MAX_ARMS, RandomWalk
 from sleepjax.problems.bandit.environment import Environment
 from sleepjax.problems.bandit.losses import LARGEST_LOSS
-from sleepjax.problems.feedback import ExpertView, reveal
+from sleepjax.problems.feedback import reveal, reveal_experts
 from sleepjax.problems.labels import Names, are_arm_numbers, is_pandas, order_of
-from sleepjax.protocol.learner import MAX_PAIRED_ARMS, ExpertLayout, Needs, Problem
+from sleepjax.protocol.experts import ExpertLayout
+from sleepjax.protocol.learner import MAX_PAIRED_ARMS, Needs, Obs, Problem
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,17 +32,10 @@ DEFAULT_PATTERNS = 1024  # of accepting experts that there is room for
 Shape = tuple[int, ...] | None
 
 
-class Shown(NamedTuple):
-    """The fields of `Obs` that come from the user, in NumPy. A compiled step takes a tuple quicker than an `Obs`."""
-
-    awake: np.ndarray
-    region: Any
-    graph: Any = None
-    features: Any = None
-    accepts: Any = None
-    cost: Any = None
-    levels: Any = None
-    offers: Any = None
+def new_obs(awake: np.ndarray, **fields: Any) -> Obs:
+    """What the user says of a round, in NumPy. The compiled step fills in `t`, `key` and `last`."""
+    unknown: Any = None
+    return Obs(t=unknown, key=unknown, awake=cast(Any, awake), last=unknown, **fields)
 
 
 class Regions:
@@ -73,7 +67,7 @@ class Regions:
     def masks(self, masks: np.ndarray) -> None:
         self.numbers = {mask.tobytes(): number for number, mask in enumerate(masks)}
 
-    def keep(self, shown: Shown) -> None:
+    def keep(self, shown: Obs) -> None:
         if self.capacity is not None:
             self.numbers[(shown.awake if shown.accepts is None else shown.accepts).tobytes()] = int(shown.region)
 
@@ -84,7 +78,7 @@ class ArmRounds:
     Attributes:
         own_only: the learner reads no loss but the played arm's.
         identity: what must be the same, besides the problem, for a save to be loaded.
-        pending: what must be saved, besides `Shown`, of a round that awaits its feedback.
+        pending: what must be saved, besides its `Obs`, of a round that awaits its feedback.
     """
 
     own_only = False
@@ -119,14 +113,15 @@ class ArmRounds:
         )
         self.regions = Regions(self.problem.num_regions)
 
-    def blank(self) -> Shown:
+    def blank(self) -> Obs:
         """A round in which nobody is awake."""
         graph = np.zeros((self.size,) * 2, bool) if self.needs.graph == "before" else self._chances(None)
-        return Shown(np.zeros(self.size, bool), self.regions.first, graph, _zeros(self.problem.feature_shape))
+        features = _zeros(self.problem.feature_shape)
+        return new_obs(np.zeros(self.size, bool), region=self.regions.first, graph=graph, features=features)
 
     def show(
         self, awake: ArrayLike | None, graph: ArrayLike | None, accepts: ArrayLike | None, features: ArrayLike | None
-    ) -> Shown:
+    ) -> Obs:
         refuse_given("without cost=", accepts=accepts)
         refuse_given("unless Live is given feature_shape=", features=None if self.problem.feature_shape else features)
         if getattr(awake, "dtype", None) == np.bool_:
@@ -139,12 +134,13 @@ class ArmRounds:
         if self.problem.all_awake and not mask.all():
             raise InputError(f"Arm {mask.argmin()} is asleep, but this learner was started for arms that never sleep.")
         matrix = self._chances(graph) if self.needs.graph == "chances" else self._realised(graph, "before", "act")
-        return Shown(mask, self.regions.number(mask), matrix, features_of(features, self.problem.feature_shape))
+        features = features_of(features, self.problem.feature_shape)
+        return new_obs(mask, region=self.regions.number(mask), graph=matrix, features=features)
 
-    def abstains(self, shown: Shown, action: int) -> bool:
+    def abstains(self, shown: Obs, action: int) -> bool:
         return False
 
-    def feedback(self, t: int, shown: Shown, action: int, losses: Any, graph: Any) -> Partial:
+    def feedback(self, t: int, shown: Obs, action: int, losses: Any, graph: Any) -> Partial:
         """What the user says was seen in round `t`, if it agrees with the graph and with what the learner needs."""
         losses = self.arms.rows("losses", losses)
         graph = self.arms.matrix("graph", graph)
@@ -154,13 +150,14 @@ class ArmRounds:
             graph = self._realised(graph, "after", "observe", required=action >= 0)
         if losses is not None and not isinstance(losses, Mapping) and np.ndim(losses) == 0:
             losses = {action: losses}
-        seen, values = _losses_of("arm", losses, shown.awake, self.needs.bounded)
+        awake = np.asarray(shown.awake)
+        seen, values = _losses_of("arm", losses, awake, self.needs.bounded)
         if self.problem.binary and not np.isin(values, (0, 1)).all():
             raise InputError("Live was given binary=True, so every loss must be 0 or 1.")
         chances = next((one for one in (graph, shown.graph, self.graph) if one is not None), None)
-        self._check_seen(seen, shown.awake, action, chances, isinstance(losses, Mapping))
+        self._check_seen(seen, awake, action, chances, isinstance(losses, Mapping))
         more = {"region": shown.region, "graph": graph, "features": shown.features if self.needs.features else None}
-        parts = shown.awake, seen, values, seen[action], values[action]
+        parts = awake, seen, values, seen[action], values[action]
         return Partial(reveal, np.int32(t), np.int32(action), *parts, **more)
 
     def _check_seen(
@@ -237,29 +234,29 @@ class ExpertRounds:
         if needs.analysis:
             nested = np.eye(functions, dtype=bool) | (False if subsets is None else self.subsets)
         unnested = nested is not None and int(nested.sum()) == functions
-        self.layout = ExpertLayout(functions, members, binary=False, unnested=unnested, subsets=nested)
-        self.view = ExpertView(self.layout, needs.view == "sleeping")
+        sleeping = needs.view == "sleeping"
+        self.layout = ExpertLayout(functions, members, sleeping, binary=False, unnested=unnested, subsets=nested)
         room = needs.max_regions or min(listed_regions(functions) or DEFAULT_PATTERNS, DEFAULT_PATTERNS)
         self.regions = Regions(room if needs.regions else None)
         self.problem = Problem(
-            num_arms=self.view.num_arms,
+            num_arms=self.layout.num_arms,
             horizon=horizon,
             num_regions=self.regions.capacity,
-            all_awake=not self.view.sleeping,
+            all_awake=not sleeping,
             cost=self.cost,
             experts=self.layout,
             feature_shape=features,
             steady_waking=True,
         )
 
-    def blank(self) -> Shown:
+    def blank(self) -> Obs:
         """A round in which no expert predicts."""
         accepts = np.zeros(self.layout.functions, bool)
-        return self._as_shown(accepts, self.regions.first, _zeros(self.problem.feature_shape))
+        return self._obs(accepts, self.regions.first, _zeros(self.problem.feature_shape), self.cost)
 
     def show(
         self, awake: ArrayLike | None, graph: ArrayLike | None, accepts: ArrayLike | None, features: ArrayLike | None
-    ) -> Shown:
+    ) -> Obs:
         refuse_given("under abstention, where accepts= says who predicts", awake=awake, graph=graph)
         if accepts is None:
             raise InputError("Under abstention act needs accepts=: which abstention functions predict on this input.")
@@ -267,19 +264,18 @@ class ExpertRounds:
         if self.subsets is not None:
             for outer, inner in np.argwhere(self.subsets & np.outer(~mask, mask))[:1]:
                 raise InputError(f"Function {inner} accepts where function {outer} does not, against subsets=.")
-        return self._as_shown(mask, self.regions.number(mask), features_of(features, self.problem.feature_shape))
+        return self._obs(mask, self.regions.number(mask), features_of(features, self.problem.feature_shape), self.cost)
 
-    def _as_shown(self, accepts: np.ndarray, region: np.int32 | None, features: np.ndarray | None) -> Shown:
-        return Shown(np.asarray(self.view.awake(accepts)), region, self._graph(accepts), features, accepts, self.cost)
+    def _obs(self, accepts: np.ndarray, region: np.int32 | None, features: np.ndarray | None, cost: np.float32) -> Obs:
+        awake = np.asarray(self.layout.awake(accepts))
+        graph = np.asarray(self.layout.graph(accepts), np.float32) if self.needs.graph else None
+        return new_obs(awake, region=region, graph=graph, features=features, accepts=accepts, cost=cost)
 
-    def _graph(self, accepts: np.ndarray) -> np.ndarray | None:
-        return np.asarray(self.view.graph(accepts), np.float32) if self.needs.graph else None
-
-    def abstains(self, shown: Shown, action: int) -> bool:
+    def abstains(self, shown: Obs, action: int) -> bool:
         function = action // self.layout.members
         return action < 0 or function == self.layout.functions or not shown.accepts[function]
 
-    def feedback(self, t: int, shown: Shown, action: int, losses: Any, graph: Any) -> Partial:
+    def feedback(self, t: int, shown: Obs, action: int, losses: Any, graph: Any) -> Partial:
         refuse_given("under abstention", graph=graph)
         accepts = shown.accepts
         predicted = not self.abstains(shown, action)
@@ -297,7 +293,7 @@ class ExpertRounds:
         loss = errors[action % size] if predicted else shown.cost
         more = {"region": shown.region, "features": shown.features if self.needs.features else None}
         parts = accepts, np.bool_(labelled), errors, shown.cost, loss
-        return Partial(ExpertView.feedback, self.view, np.int32(t), np.int32(action), *parts, **more)
+        return Partial(reveal_experts, self.layout, np.int32(t), np.int32(action), *parts, **more)
 
 
 def _zeros(shape: Shape) -> np.ndarray | None:

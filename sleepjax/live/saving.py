@@ -19,8 +19,8 @@ from sleepjax.engine.traced import from_arrays, to_arrays
 from sleepjax.errors import InputError
 from sleepjax.live import format1
 from sleepjax.live.migrations import Saved, lies_in, migrate, newest_version
-from sleepjax.live.rounds import Shown
 from sleepjax.live.settings import Setting, Setup, settings_of
+from sleepjax.protocol.learner import Obs
 from sleepjax.protocol.pytrees import flatten
 
 Path = str | os.PathLike[str]
@@ -46,15 +46,15 @@ class Snapshot(NamedTuple):
     action: int
     waiting: bool
     abstained: bool
-    shown: Shown
+    shown: Obs
     last: dict[str, Any]
     pending: Any
     regions: np.ndarray
 
 
 def arguments_of(call: Partial) -> dict[str, Any]:
-    """A call's arguments by name, apart from a method's own object, which belongs to the problem."""
-    return {name: value for name, value in _by_name(call).items() if name != "self"}
+    """A call's arguments by name, apart from the experts' layout, which belongs to the problem."""
+    return {name: value for name, value in _by_name(call).items() if name != "layout"}
 
 
 def with_arguments(call: Partial, arguments: dict[str, Any]) -> Partial:

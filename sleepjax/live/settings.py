@@ -31,7 +31,7 @@ def settings_of(setup: Setup) -> dict[str, Setting]:
     learner, problem, identity = setup
     experts = problem.experts
     arguments = {
-        "num_arms": problem.num_arms if experts is None else experts.functions * experts.members,
+        "num_arms": problem.num_arms if experts is None else experts.num_experts,
         "horizon": int(problem.horizon),
         "sleeping": not problem.all_awake,
         "binary": bool(problem.binary),

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from sleepjax.errors import check_choice, check_count
 from sleepjax.protocol.axes import Settings
+from sleepjax.protocol.experts import ExpertLayout
 from sleepjax.protocol.pytrees import PyTree, pytree, static
 from sleepjax.protocol.sparse import Sightings
 
@@ -87,36 +88,6 @@ class Needs:
         check_choice("view", self.view, ("sleeping", "experts"))
         if self.max_regions is not None:
             check_count("max_regions", self.max_regions, high=2**29)
-
-
-@pytree
-class ExpertLayout:
-    """Abstention experts as a grid: expert `f * members + m` is member m of abstention function f.
-
-    Factored experts pair every function with the same `members` predictors. Others have one member each.
-
-    Attributes:
-        binary: a prediction's loss is 0 or 1.
-        exact_regions: the same experts predict on every input of a region.
-        unnested: no function's predicting inputs lie within another's, so that `subsets` is the identity.
-        subsets: (functions, functions). Entry (i, j) is true if function j predicts only where i does.
-        fixed_cost: abstaining costs the same on every input.
-        levels: (models, levels of confidence), if the learner is shown `obs.levels`.
-    """
-
-    functions: int = static()
-    members: int = static()
-    binary: bool = static(default=True)
-    exact_regions: bool = static(default=True)
-    unnested: bool = static(default=False)
-    subsets: Any = None
-    fixed_cost: bool = static(default=True)
-    levels: tuple[int, int] | None = static(default=None)
-
-    @property
-    def error_shape(self) -> tuple[int, int]:
-        """The shape of `Feedback.errors`, which broadcasts to (functions, members)."""
-        return (1, self.members) if self.members > 1 else (self.functions, 1)
 
 
 @pytree

@@ -120,4 +120,4 @@ class HiddenCostReferee(AbstentionReferee):
         return take(self.instance.known, row.number) + take(self.instance.hidden_means, row.region)
 
     def _predicting_arms(self, row: Row) -> Array:
-        return self.view.by_arm(self._accepts(row)[:, None], False)
+        return self.layout.by_arm(self._accepts(row)[:, None], False)

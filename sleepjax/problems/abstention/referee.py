@@ -10,10 +10,11 @@ from jax import Array, lax
 from sleepjax.compiler.primitives import computed_after, materialize
 from sleepjax.errors import InputError
 from sleepjax.experts.table import LEVELS, ExpertTable
-from sleepjax.problems.feedback import ExpertView, check_needs, feature_faults
+from sleepjax.problems.feedback import check_needs, feature_faults, reveal_experts
 from sleepjax.problems.rows import Place, check_one_pass, pass_length
 from sleepjax.protocol.arrays import take
-from sleepjax.protocol.learner import ExpertLayout, Feedback, Needs, Obs, Problem
+from sleepjax.protocol.experts import ExpertLayout
+from sleepjax.protocol.learner import Feedback, Needs, Obs, Problem
 from sleepjax.protocol.problem import Cause, Charge, Round, RoundKeys
 from sleepjax.protocol.pytrees import PyTree, pytree, static
 
@@ -88,9 +89,10 @@ class AbstentionReferee:
         # A mean holds for a choice only if the region says all that the learner was told of the input.
         self.by_means = table.exact_regions and not (self.shows_levels or needs.features)
 
-        layout = ExpertLayout(
+        self.layout = layout = ExpertLayout(
             functions=table.functions,
             members=table.members,
+            sleeping=needs.view == "sleeping",
             binary=table.binary,
             exact_regions=table.exact_regions,
             unnested=instance.unnested,
@@ -98,12 +100,11 @@ class AbstentionReferee:
             fixed_cost=self.fixed_cost,
             levels=(table.errors.shape[1], LEVELS) if self.shows_levels else None,
         )
-        self.view = ExpertView(layout, needs.view == "sleeping")
         self.problem = Problem(
-            num_arms=self.view.num_arms,
+            num_arms=layout.num_arms,
             horizon=horizon,
             num_regions=len(table.means),
-            all_awake=not self.view.sleeping,
+            all_awake=not layout.sleeping,
             cost=instance.cost if self.fixed_cost else instance.cost.mean(),
             experts=layout,
             feature_shape=instance.features.shape[1:],
@@ -118,7 +119,7 @@ class AbstentionReferee:
         self.comparator = f"the best of abstaining and the predicting experts, {how} in each {where}"
         candidates = max(layout.error_shape) + 1
         self.regret_shape: tuple[int, ...] = (len(table.means), candidates) if self.replay else ()
-        self.num_rivals = self.view.num_experts if self.replay else 1
+        self.num_rivals = self.layout.num_experts if self.replay else 1
 
     def start(self, keys: RoundKeys) -> Row:
         place = Place.first(self.instance.order, len(self.table.errors))
@@ -138,10 +139,10 @@ class AbstentionReferee:
         return Obs(
             t=keys.t,
             key=keys.learner,
-            awake=self.view.awake(accepts),
+            awake=self.layout.awake(accepts),
             last=last,
             region=row.region,
-            graph=self.view.graph(accepts).astype(jnp.float32) if self.needs.graph else None,
+            graph=self.layout.graph(accepts).astype(jnp.float32) if self.needs.graph else None,
             features=self._features(row),
             accepts=accepts,
             cost=self._cost(row),
@@ -153,8 +154,8 @@ class AbstentionReferee:
         row, _ = current
         predicts = materialize(self._predicts(row, action))
         faults = {Cause.OUT_OF_RANGE: (action < 0) | (action >= self.problem.num_arms)}
-        if self.view.sleeping:
-            faults[Cause.ASLEEP] = ~predicts & (action != self.view.num_experts)
+        if self.layout.sleeping:
+            faults[Cause.ASLEEP] = ~predicts & (action != self.layout.num_experts)
         faults |= feature_faults(self.needs, self._features(row))
         loss = materialize(jnp.where(predicts, self._error(row, action), self._cost(row)))
         if self.replay:
@@ -177,16 +178,16 @@ class AbstentionReferee:
         if self.shows_levels:
             more |= {"levels": self._levels(row), "model_losses": take(self.table.errors, row.number)}
         accepts, errors, cost = self._accepts(row), self._errors(row), self._cost(row)
-        return self.view.feedback(keys.t, action, accepts, labelled, errors, cost, loss, played=played, **more)
+        return reveal_experts(self.layout, keys.t, action, accepts, labelled, errors, cost, loss, played=played, **more)
 
     def round(self, current: tuple[Row, RoundKeys]) -> Round:
         row, _ = current
         accepts, cost = self._accepts(row), self._cost(row)
-        losses = self.view.losses(accepts, self._errors(row), cost)
+        losses = self.layout.losses(accepts, self._errors(row), cost)
         has_means = self.table.exact_regions and not self.replay
         expected = self._expected_cost(row, cost)
-        means = self.view.losses(accepts, take(self.table.means, row.region), expected) if has_means else None
-        return Round(losses, means, self._features(row), self.view.awake(accepts))
+        means = self.layout.losses(accepts, take(self.table.means, row.region), expected) if has_means else None
+        return Round(losses, means, self._features(row), self.layout.awake(accepts))
 
     def _regrets_by_means(self, row: Row, action: Array, predicts: Array, loss: Array) -> tuple[Array, Array]:
         """Against the choice with the lowest mean in the region, and against the expert with the lowest of all."""
@@ -207,7 +208,7 @@ class AbstentionReferee:
         errors = self._errors(row).astype(jnp.float32)
         predicting = accepts.any() if self.table.members > 1 else accepts
         candidates = jnp.append(jnp.where(predicting, errors, cost), cost)
-        experts = self.view.losses(accepts, errors, cost)[: self.view.num_experts]
+        experts = self.layout.losses(accepts, errors, cost)[: self.layout.num_experts]
         return loss - candidates, loss - experts
 
     def _features(self, row: Row) -> Array:
@@ -232,7 +233,7 @@ class AbstentionReferee:
         return errors if self.table.members > 1 else errors[self.table.predictor]
 
     def _predicts(self, row: Row, action: Array) -> Array:
-        is_expert = (action >= 0) & (action < self.view.num_experts)
+        is_expert = (action >= 0) & (action < self.layout.num_experts)
         function = lax.div(action, jnp.int32(self.table.members))
         return is_expert & _entry(self.table.accepts, row.pattern, function)
 
