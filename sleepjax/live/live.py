@@ -244,6 +244,8 @@ class Live:
         self._last = saving.with_arguments(self._last, saved.last)
         self._rounds.pending = saved.pending
         self._rounds.regions.masks = saved.regions
+        for labels, names in zip(self._rounds.labels, saved.names, strict=True):
+            labels.as_bytes = names
         return self
 
     def _snapshot(self) -> saving.Snapshot:
@@ -259,6 +261,7 @@ class Live:
             last=saving.arguments_of(self._last),
             pending=self._rounds.pending,
             regions=self._rounds.regions.masks,
+            names=[labels.as_bytes for labels in self._rounds.labels],
         )
 
     def _setup(self) -> Setup:

@@ -217,6 +217,11 @@ def _kl_abs_gets_plain_names(saved: Saved, current: Saved) -> None:
         saved.rename(f"{place}.savings", f"{place}.probe_budget")
 
 
+def _names_are_kept(saved: Saved, current: Saved) -> None:
+    """The order of the first labelled input is now saved."""
+    saved.start_afresh("names")
+
+
 # Each changes `saved` in place, and may read `current`, which describes the `Live` that is loading it.
 # The first takes version 2 to 3. `format1` reads version 1 as version 2.
 MIGRATIONS: list[Callable[[Saved, Saved], None]] = [
@@ -230,6 +235,7 @@ MIGRATIONS: list[Callable[[Saved, Saved], None]] = [
     _scout_uses_its_rules_symbols,
     _graph_learners_regroup_their_fields,
     _kl_abs_gets_plain_names,
+    _names_are_kept,
 ]
 
 

@@ -6,7 +6,8 @@ the next compiled step.
 """
 
 import dataclasses
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeGuard, cast
 
 import numpy as np
@@ -77,6 +78,7 @@ class ArmRounds:
 
     Attributes:
         own_only: the learner reads no loss but the played arm's.
+        labels: the orders in which labelled input is read.
         identity: what must be the same, besides the problem, for a save to be loaded.
         pending: what must be saved, besides its `Obs`, of a round that awaits its feedback.
     """
@@ -98,6 +100,7 @@ class ArmRounds:
         self.identity = (matrix.indptr, matrix.indices, matrix.data) if is_sparse(matrix) else matrix
         self.arms = Labels(self.size, named.names if named else None)
         self.feature_names = Labels(features[-1] if features else 0)
+        self.labels = [self.arms, self.feature_names]
         # The learner is posed the problem of an environment with this graph, less all that only its losses promise.
         like = Environment(RandomWalk(self.size), matrix, 0.5 if sleeping else None, comparator="mean")
         problem = like.draw(analyse=needs.analysis).referee(dataclasses.replace(needs, features=False), horizon).problem
@@ -206,6 +209,7 @@ class ExpertRounds:
     """The rounds of an abstention problem, in the view that the learner asks for. See `ArmRounds`."""
 
     own_only = False
+    labels: Sequence["Labels"] = ()
     identity: Any = None
     pending: Any = None
 
@@ -305,6 +309,15 @@ class Labels:
 
     def __init__(self, size: int, names: Names = None) -> None:
         self.size, self.names = size, names
+
+    @property
+    def as_bytes(self) -> np.ndarray:
+        """The names as an array that a file can hold. They are only ever compared as text."""
+        return np.frombuffer(json.dumps([str(name) for name in self.names or ()]).encode(), np.uint8)
+
+    @as_bytes.setter
+    def as_bytes(self, array: np.ndarray) -> None:
+        self.names = tuple(json.loads(array.tobytes())) or self.names
 
     def rows(self, what: str, values: object) -> Any:
         if not is_pandas(values) or len(values) != self.size:

@@ -25,6 +25,7 @@ from sleepjax.protocol.pytrees import flatten
 
 Path = str | os.PathLike[str]
 _HEADER = "sleepjax_live"
+_OF_ANY_SHAPE = "regions", "names"
 _MOST_NAMED = 5  # differences, in a refusal
 
 
@@ -37,7 +38,8 @@ class Snapshot(NamedTuple):
         shown: the last round, as it was shown.
         last: the arguments of the call that makes the last feedback.
         pending: whatever else is needed to observe the last round.
-        regions: a mask for each region that has been numbered, in order. Only this may change its shape.
+        regions: a mask for each region that has been numbered, in order.
+        names: those of the arms and of the features, in the order in which they are read.
     """
 
     state: Any
@@ -50,6 +52,7 @@ class Snapshot(NamedTuple):
     last: dict[str, Any]
     pending: Any
     regions: np.ndarray
+    names: list[np.ndarray]
 
 
 def arguments_of(call: Partial) -> dict[str, Any]:
@@ -140,7 +143,7 @@ def _other_arrays(saved: Saved, current: Saved) -> list[str]:
         return {
             name: f"{array.dtype if name in typed else 'an array'} of shape {array.shape}"
             for name, array in arrays.items()
-            if name != "regions"
+            if not any(lies_in(name, field) for field in _OF_ANY_SHAPE)
         }
 
     return _differences(forms(saved.arrays), forms(current.arrays))

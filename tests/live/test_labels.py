@@ -40,6 +40,22 @@ def test_losses_follow_the_graphs_names_or_else_their_own_first_order(graph):
         live.observe(pd.Series({"good": 0.0, "other": 1.0}))
 
 
+def test_the_first_order_outlasts_a_save(tmp_path):
+    def start():
+        return sj.Live(sj.LinUCB(), 2, horizon=9, feature_shape=2)
+
+    features, losses = pd.Series({"y": 1.0, "x": 2.0}), pd.Series({"good": 0.0, "bad": 1.0})
+    (live := start()).act(features=features)
+    live.observe(losses)
+    live.save(tmp_path / "live.npz")
+    loaded = start().load(tmp_path / "live.npz")
+    for _ in range(3):
+        assert loaded.act(features=features.sort_index()) == live.act(features=features)
+        loaded.observe(losses.sort_index())
+        live.observe(losses)
+    np.testing.assert_array_equal(loaded.state.weights, live.state.weights)
+
+
 def test_a_rounds_graph_and_features_follow_their_labels():
     graph, features = pd.DataFrame([[True, True], [False, True]]), pd.DataFrame({"x": [1.0, 2.0], "y": [3.0, 4.0]})
     live = sj.Live(Keeps(), 2, horizon=3, feature_shape=(2, 2))
