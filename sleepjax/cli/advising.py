@@ -136,7 +136,13 @@ class Adviser:
 
         A guarantee that the file's last rows contradict is refused.
         """
-        rule = target.choose(self.evaluation.baselines)
+        baselines = self.evaluation.baselines
+        try:
+            rule = target.choose(baselines)
+        except InputError as error:
+            if len(self.split.test) >= 0.45 * len(self.data):
+                raise
+            raise InputError(f"{error} With --train 0.5, half of the rows are judged.") from None
         caveat = self._check_target(rule, target)
         if target.max_error is None:
             assert target.max_defer is not None

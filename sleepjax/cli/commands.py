@@ -40,6 +40,7 @@ and leaves the truth unseen. An expert is one of 100 random hyperplanes, and abs
   FS       full supervision: sees every label, even after abstaining, and seeks the one best expert
 
 Learning pays where a learner loses less in a round than the cost, which always abstaining loses.
+Regret is the total loss beyond that of the best choice in each ring. No single expert matches that, so FS lags.
 """
 FAILED = 1
 MISUSED = 2
@@ -94,14 +95,14 @@ def abstain(
     """Find out when to predict and when to defer, on a data set.
 
     It fits a few models on one part, and advises a rule by the rest. The advice is checked on the last fifth of
-    the file, in case the rows are in time order. For costs without --apply, a learner is then simulated.
+    the file, in case the rows are in time order. For costs alone, a learner is then simulated.
     Put DATA before any flag that takes several values.
 
     Args:
         data: A file (CSV, LIBSVM, ARFF, Parquet, npz), a known name such as skin or digits, or openml:ID.
         cost: The costs of abstaining; 0.05, 0.2 and 0.5 by default. A mistake costs 1.
         learner: Learners by name, or module:Class for your own. By default KL-ABS, or with --paper six.
-        train: The share of rows that the models are fitted on. By default 0.5, or with --max-error all that it spares.
+        train: The share of rows that the models are fitted on. By default 0.5, or more with --max-error on many rows.
         scale: For regression, the error that costs 1. By default twice the labels' standard deviation.
         replay: The rows are in time order: fit on the first, and judge the rest forward in time only.
         paper: Run the experiment of Cortes et al. 2019 instead: random hyperplanes, on rows drawn with replacement.
@@ -114,7 +115,7 @@ def abstain(
         rings: With --paper, the number of abstention functions; 21 by default.
     """
     from sleepjax.cli import advising, deferring
-    from sleepjax.cli.deciding import NewFile, decide
+    from sleepjax.cli.deciding import NewFile, check_rule_path, decide
     from sleepjax.cli.person import load_with_answers
     from sleepjax.cli.running import run_and_report
 
@@ -127,17 +128,22 @@ def abstain(
     costs = list(dict.fromkeys(cost or COSTS))
     with naming_flags([*vars(loading), *vars(goal), "replay"]):
         target = goal.target()
-        if target or goal.apply:
+        wants_one_rule = target or goal.apply or goal.save_rule
+        rule_path = goal.save_rule and check_rule_path(goal.save_rule, output.overwrite)
+        if wants_one_rule:
             unused = {"learner": learner, "horizon": horizon, "draws": draws, "shard": output.shard}
             _refuse_flags(
-                "with a target or --apply, which simulate nothing", **unused, estimate=output.estimate or None
+                "with a target, --apply or --save-rule, which simulate nothing",
+                **unused,
+                estimate=output.estimate or None,
             )
             if target:
                 _refuse_flags("with a target", cost=cost)
             elif len(costs) > 1:
-                raise sj.InputError("--apply needs one rule: give one --cost, or --max-error or --max-defer.")
+                flag = "--apply" if goal.apply else "--save-rule"
+                raise sj.InputError(f"{flag} needs one rule: give one --cost, or --max-error or --max-defer.")
             if not goal.apply:
-                _refuse_flags("with a target and no --apply, since nothing is written", out=output.out)
+                _refuse_flags("without --apply, since no decisions are written", out=output.out)
         if goal.person is None:
             loaded, answers = sj.load_dataset(data, **loading.given()), None
         else:
@@ -151,9 +157,9 @@ def abstain(
         else:
             share = _or(train, advising.share_to_fit(len(loaded), target))
             adviser = advising.Adviser(loaded, share, scale, replay, key, goal.miss_cost, answers)
-            if goal.apply or target:
+            if wants_one_rule:
                 new = NewFile.read(goal.apply, loaded, data, loading, output) if goal.apply else None
-                decide(adviser, target or costs[0], new)
+                decide(adviser, target or costs[0], new, rule_path)
                 return
             arguments = deferring.advise_and_plan(adviser, costs, horizon)
         sizes = {"draws": _or(draws, 5 if paper else 1), "seeds": seeds, "key": key, "checkpoints": checkpoints}

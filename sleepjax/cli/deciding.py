@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import pickle
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from sleepjax.cli.deferring import print_advice
 from sleepjax.cli.destinations import result_names, save_bytes
 from sleepjax.cli.flags import Loading, Output
 from sleepjax.cli.messages import say
+from sleepjax.engine.saving.storage import check_destination
 from sleepjax.errors import InputError, check_numbers
 from sleepjax.experts.panel import Rule
 from sleepjax.experts.targets import Target
@@ -77,10 +79,21 @@ class NewFile(NamedTuple):
         path = save_bytes(text.getvalue().encode(), self.destinations, self.overwrite)
         deferred = decisions["defer"]
         say(f"Decisions: {path}. Of {plural(len(deferred), 'row')}, defer {deferred.sum():,} ({deferred.mean():.1%}).")
+        if self.rows.unfamiliar is not None and (count := int(self.rows.unfamiliar.sum())):
+            say(f"That includes {plural(count, 'row')} with a category that the labelled file lacks.")
 
 
-def decide(adviser: Adviser, goal: Target | float, new: NewFile | None) -> None:
-    """Print the advice for a target or a cost, and write the decisions on any new rows.
+def check_rule_path(path: Path, overwrite: bool) -> Path:
+    """Where a rule may be saved. A name ending in .pkl is no data file's, so no input can be replaced."""
+    if path.suffix.lower() != ".pkl":
+        raise InputError(f"A rule is saved as a pickle, so its name must end in .pkl, which {path} does not.")
+    if (path := check_destination(path)).exists() and not overwrite:
+        raise InputError(f"{path} already exists. Choose another name with --save-rule, or pass --overwrite.")
+    return path
+
+
+def decide(adviser: Adviser, goal: Target | float, new: NewFile | None, rule_path: Path | None) -> None:
+    """Print the advice for a target or a cost, write the decisions on any new rows, and save the rule if asked to.
 
     A guarantee is about the very model that was judged. Without one, the model is fitted again on every row.
     """
@@ -92,11 +105,16 @@ def decide(adviser: Adviser, goal: Target | float, new: NewFile | None) -> None:
         finding, advised = adviser.advise(goal)
         print_advice([finding])
         if advised is None:
-            raise InputError("No rule is advised at this cost, so no decisions were written.")
+            raise InputError("No rule is advised at this cost, so nothing was written.")
         rule = advised
     say(adviser.confidence_in_words())
-    if new is not None:
-        new.write(rule if isinstance(goal, Target) and goal.max_error is not None else adviser.refitted(rule))
+    if (new or rule_path) and not (isinstance(goal, Target) and goal.max_error is not None):
+        rule = adviser.refitted(rule)
+    if new:
+        new.write(rule)
+    if rule_path:
+        save_bytes(pickle.dumps(rule), [rule_path], overwrite=True)
+        say(f"Rule: {rule_path}. In Python, load it with pickle and call rule.decisions(rows).")
 
 
 def _cells(column: Column) -> list[str]:

@@ -55,7 +55,8 @@ def print_advice(findings: list[Finding]) -> None:
         say(f"At cost {finding.get('given_cost', finding['cost']):g}: {finding['advice']}")
         if "errors" in finding:
             say(finding["errors"])
-    say("+/- is a 95% interval for new rows like these.")
+    if any("+/-" in finding["advice"] for finding in findings):
+        say("+/- is a 95% interval for new rows like these.")
 
 
 def print_saved_advice(result: xr.Dataset) -> None:

@@ -71,6 +71,7 @@ class Goal(Flags):
         miss_cost: The cost of missing the --positive class, or else the rarer of two. A false alarm costs 1.
         person: A column of the answers of the person deferred to. Each of their mistakes is added to the cost.
         apply: A file of new rows. Each one's answer, confidence and whether to defer go to a CSV file.
+        save_rule: A .pkl file for the rule with its model, to decide on new rows from Python.
     """
 
     max_error: float | None = None
@@ -79,6 +80,7 @@ class Goal(Flags):
     miss_cost: float | None = None
     person: str | None = None
     apply: Path | None = None
+    save_rule: Path | None = None
 
     def target(self) -> "Target | None":
         """The limit that stands in place of a cost, if one was given."""

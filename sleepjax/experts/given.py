@@ -68,7 +68,7 @@ class FromScores(Thresholded):
             for reader in own:
                 reader.name_columns(models[reader.name].columns)
         forecasts = partial(_from_scores, own, self._confidences(list(models), data), loss)
-        return Panel(data, loss, list(models), forecasts, judges_new_rows=self.confidence is None)
+        return Panel(data, loss, list(models), forecasts, judges_new_rows=self.confidence is None, reads_features=False)
 
     def _models(self, data: Dataset) -> dict[str, _Outputs]:
         """Each model's scores, by name. What looks like several models may be the classes of one."""
@@ -216,7 +216,9 @@ class FromPredictions(Experts):
     def panel(self, data: Dataset, loss: Loss) -> Panel:
         pairs = self._pairs(data)
         forecasts = partial(_from_predictions, pairs, data, self.classes)
-        return Panel(data, loss, list(pairs), forecasts, judges_new_rows=False, always_predicts=False)
+        return Panel(
+            data, loss, list(pairs), forecasts, judges_new_rows=False, reads_features=False, always_predicts=False
+        )
 
     def _pairs(self, data: Dataset) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Each expert's predictions and accepts, by name."""

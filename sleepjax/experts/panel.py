@@ -2,8 +2,10 @@
 
 import dataclasses
 import itertools
+import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -14,6 +16,7 @@ from sleepjax.experts.forecast import Forecast, Loss, decode_labels
 from sleepjax.experts.table import LEVELS, ExpertTable
 from sleepjax.io.dataset import Dataset, as_pandas
 from sleepjax.io.encoding import Encoded, encode_rows, fill_value
+from sleepjax.io.loading import load_new_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,6 +35,9 @@ _LEVEL_QUANTILES = 1 / (1 + np.exp(-np.linspace(-5, 3, LEVELS - 1)))
 class Rule:
     """Call it on new rows of features, or for `FromScores` on new scores, for a prediction or None for each row.
 
+    The rows may be a DataFrame or a file with the labelled file's columns, and need no label. The rule defers those
+    with a category that the labelled data lacks, since it was never judged on any.
+
     `Abstention.rule` makes one. `pickle` and `joblib` save it with its models, and with the rows that it was chosen on.
 
     Attributes:
@@ -46,12 +52,13 @@ class Rule:
     _function: int  # without a threshold, the column of `Forecast.accepts` that it goes by
     _data: Dataset
     _forecasts: Forecaster
+    _reads_features: bool
 
-    def __call__(self, new: NewRows) -> np.ndarray:
+    def __call__(self, new: "NewRows | str | os.PathLike[str]") -> np.ndarray:
         answers, _, defers = self._decide(new)
         return np.where(defers, np.array(None), answers.astype(object))
 
-    def decisions(self, new: NewRows) -> "pd.DataFrame":
+    def decisions(self, new: "NewRows | str | os.PathLike[str]") -> "pd.DataFrame":
         """For each row, the model's `answer`, its `confidence` if it states one, and whether to `defer` instead."""
         import pandas as pd
 
@@ -59,10 +66,22 @@ class Rule:
         index = new.index if isinstance(new, pd.DataFrame | Dataset) else None
         return pd.DataFrame({"answer": answers, "confidence": confidence, "defer": defers}, index)
 
-    def _decide(self, new: NewRows) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+    def _decide(self, new: "NewRows | str | os.PathLike[str]") -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        if isinstance(new, str | os.PathLike):
+            if not self._reads_features or self._data.schema is None:
+                raise InputError("This rule reads no file, since its experts did not judge the features of one.")
+            new, _ = load_new_rows(Path(new), self._data)
         forecast = next(itertools.islice(self._forecasts(new), self.predictor, None))
         answers = decode_labels(forecast.predicted, self._data.classes)
-        return answers, forecast.confidence, ~who_predicts([self], forecast)[:, 0]
+        return answers, forecast.confidence, ~who_predicts([self], forecast)[:, 0] | self._unfamiliar(new)
+
+    def _unfamiliar(self, new: NewRows) -> np.ndarray | bool:
+        """Which rows have a category that the labelled data lacks."""
+        schema = self._data.schema
+        if self._reads_features and schema is not None and any(column.levels for column in schema.columns):
+            frame = _as_frame(new)
+            new = new if frame is None else encode_rows(self._data, frame)
+        return new.unfamiliar if isinstance(new, Encoded) and new.unfamiliar is not None else False
 
     def __repr__(self) -> str:
         return f"<Rule: {self.name}>"
@@ -98,6 +117,7 @@ class Panel:
     Attributes:
         names: of the predictors.
         judges_new_rows: whether `forecasts` can be asked about other rows than the data's own.
+        reads_features: whether new rows are given by their features, and not by the models' scores.
         always_predicts: whether each predictor has a prediction even on rows where its experts abstain.
         confidence_is_inverse_spread: whether each confidence is 1 over a standard deviation, in the labels' units.
         experts: a list for each predictor. It stays empty if the experts are factored.
@@ -109,13 +129,14 @@ class Panel:
     names: list[str]
     forecasts: Forecaster
     judges_new_rows: bool = True
+    reads_features: bool = True
     always_predicts: bool = True
     confidence_is_inverse_spread: bool = False
     experts: list[list[Rule]] = dataclasses.field(default_factory=list)
     level_bounds: list[list[float]] = dataclasses.field(default_factory=list)
 
     def rule(self, name: str, predictor: int, threshold: float | None, function: int = 0) -> Rule:
-        return Rule(name, threshold, predictor, function, self.data, self.forecasts)
+        return Rule(name, threshold, predictor, function, self.data, self.forecasts, self.reads_features)
 
     def add(self, experts: list[tuple[str, float | None]], forecast: Forecast) -> None:
         """Record the next predictor's experts by name and threshold, and fix its levels by the data's own rows."""
@@ -187,18 +208,24 @@ def encode_new_rows(data: Dataset, new: NewRows) -> tuple[np.ndarray, np.ndarray
         raise InputError(f"{new.name} has other features than {data.name}. Load it with like=.")
     if isinstance(new, Dataset | Encoded):
         return new.features, new.missing
-    rows = as_pandas(new)
-    if hasattr(rows, "keys"):
-        import pandas as pd
-
-        frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame([dict(rows)])
+    if (frame := _as_frame(new)) is not None:
         if data.schema is not None:
             return encode_new_rows(data, encode_rows(data, frame))
         if set(data.feature_names) <= set(frame.columns):
-            rows = frame[list(data.feature_names)]
-        elif not are_unnamed(data.feature_names):
+            return _from_numbers(data, frame[list(data.feature_names)])
+        if not are_unnamed(data.feature_names):
             raise InputError(f"The new rows must have the columns {', '.join(data.feature_names):.200}.")
-    return _from_numbers(data, rows)
+    return _from_numbers(data, as_pandas(new))
+
+
+def _as_frame(new: NewRows) -> "pd.DataFrame | None":
+    """Rows whose columns have names as a DataFrame, and None for any others."""
+    rows = as_pandas(new)
+    if not hasattr(rows, "keys"):
+        return None
+    import pandas as pd
+
+    return rows if isinstance(rows, pd.DataFrame) else pd.DataFrame([dict(rows)])
 
 
 def are_unnamed(feature_names: tuple[str, ...]) -> bool:

@@ -83,8 +83,8 @@ def _most_answers(baselines: Baselines, max_error: float, confidence: float) -> 
     if not found:
         raise InputError(
             f"No rule can be shown, with {100 * confidence:g}% confidence, to keep its error within {max_error:g} by "
-            f"these {plural(rows, 'row')}. Even without a mistake that takes {needed:,} answered rows. Allow more "
-            "error, or bring more rows or better models."
+            f"these {plural(rows, 'row')}. Even a rule that made no mistake would have to answer {needed:,} of them. "
+            "Allow more error, judge the rule on more rows, or bring better models."
         )
     return baselines.rule(*min(found)[2:])
 

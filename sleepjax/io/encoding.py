@@ -29,11 +29,19 @@ if TYPE_CHECKING:
 
 
 class Encoded(NamedTuple):
-    """(rows, d) features, a (rows, d) mask of the cells that were filled in (None if none were), and d names."""
+    """A table's columns as numbers.
+
+    Attributes:
+        features: (rows, d).
+        missing: (rows, d), the cells that were filled in. None if none were.
+        names: of the d features.
+        unfamiliar: (rows,), for a table that was read like another: the rows with a category that the other lacks.
+    """
 
     features: np.ndarray
     missing: np.ndarray | None
     names: list[str]
+    unfamiliar: np.ndarray | None = None
 
 
 def complete_rows(sheet: Sheet, columns: Sequence[Column], label: Column, missing: str, notes: list[str]) -> np.ndarray:
@@ -162,17 +170,18 @@ def columns_like(sheet: Sheet, schema: Schema, options: ReadOptions, notes: list
 def features_like(data: Dataset, columns: list[Column], rows: np.ndarray, notes: list[str]) -> Encoded:
     """The features of `rows` in the layout of `data`. A category that it lacks counts as missing."""
     schema = schema_of(data)
-    coded, new = [], []
+    coded, new, unfamiliar = [], [], np.zeros(len(rows), bool)
     for column, field in zip(columns, schema.columns, strict=True):
         if field.levels is not None and column.levels is not None:
             known = {level: code for code, level in enumerate(field.levels)}
             codes = np.array([*(known.get(level, -1) for level in column.levels), -1], np.int32)[column.values]
             new += [f"{level!r} in {column}" for level in column.levels if level not in known]
+            unfamiliar |= (codes < 0) & ~column.missing
             column = dataclasses.replace(column, values=codes, levels=field.levels)
         coded.append(column)
     if new:
         notes.append(f"Categories that {schema.source} lacks count as missing: {', '.join(new):.200}.")
-    return encode_features(coded, rows, schema.options.categories, notes, data)
+    return encode_features(coded, rows, schema.options.categories, notes, data)._replace(unfamiliar=unfamiliar[rows])
 
 
 def labels_like(data: Dataset, sheet: Sheet, label: Column, rows: np.ndarray) -> np.ndarray:
@@ -223,8 +232,8 @@ def _spelt_like(sheet: Sheet, column: Column, field: Field, spellings: str | Non
         usual = text if text in known or spellings == "keep" else same_word.get(spelling_key(text), text)
         if usual != text and spellings is None:
             raise InputError(
-                f"{column} has {text!r} where the training data has {usual!r}. Pass spellings='merge' if they "
-                "are the same, or spellings='keep' if not."
+                f"{column} has {text!r} where the training data has {usual!r}. Load the data with "
+                "spellings='merge' if they are the same, or spellings='keep' if not."
             )
         texts.append(None if text.lower() in MISSING_TEXT and text not in known else usual)
     return dataclasses.replace(column.with_levels(texts), name=field.name)

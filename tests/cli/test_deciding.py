@@ -1,6 +1,7 @@
 """`sleepjax abstain` with a target, a cost for a miss, and new rows to decide on."""
 
 import csv
+import pickle
 import re
 from pathlib import Path
 
@@ -151,3 +152,16 @@ def test_a_regressions_threshold_is_in_the_labels_units():
     deviation = float(re.search(r"standard deviation < ([\d.]+)\.", words)[1])
     assert 20 < deviation < 1000
     assert deviation == pytest.approx(1 / expert.threshold, rel=1e-4)
+
+
+def test_a_saved_rule_decides_as_the_command_did_and_defers_a_new_category(cli):
+    write_rows(rows=200)
+    Path("new.csv").write_text("kind,x\nred,-2\nR,-2\n,-2\n")
+    out = cli("abstain old.csv --max-defer 0 --apply new.csv --save-rule rule.pkl").out
+    assert [row["defer"] for row in decisions()] == ["False", "True", "False"]
+    assert "1 row with a category that the labelled file lacks" in out
+    rule = pickle.loads(Path("rule.pkl").read_bytes())
+    assert rule("new.csv").tolist() == rule(pd.read_csv("new.csv")).tolist() == ["no", None, "no"]
+    assert rule({"kind": "R", "x": -2}).tolist() == [None]
+    assert "already exists" in cli("abstain old.csv --cost 0.1 --save-rule rule.pkl", 1).err
+    assert "end in .pkl" in cli("abstain old.csv --cost 0.1 --save-rule old.csv --overwrite", 1).err
