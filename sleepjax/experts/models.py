@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 Model = TypeVar("Model")
 
 MAX_FITTED_ROWS = 50_000
+# Cells x classes. One thread fits fewer in under a second, and several take ten times as long if a core is busy.
+_WORTH_THREADS = 10**6
 _MAX_LEAF_ENTRIES = 2**20  # leaves x classes in a tree of the forest; past that, each leaf takes several rows
 
 
@@ -207,6 +209,7 @@ def fit(data: Dataset, *, key: int = 0) -> FromModels:
     from sklearn.impute import SimpleImputer
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
+    from threadpoolctl import threadpool_limits
 
     if not isinstance(data, Dataset):
         raise InputError(f"data must be one data set, such as data.split().train, not {data!r:.60}.")
@@ -217,9 +220,10 @@ def fit(data: Dataset, *, key: int = 0) -> FromModels:
     if len(present) < 2:
         raise InputError(f"Every row of {data.name} has the same label, so no model can be fitted to it.")
     models = {}
+    threads = 1 if features.size * (1 if data.classes is None else len(present) - 1) < _WORTH_THREADS else None
     for name, model in _default_models(data, len(rows), seed=int(rng.integers(2**31))).items():
         imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(threads):
             models[name] = make_pipeline(imputer, StandardScaler(), model).fit(features, targets)
         models[name].fitted_columns_ = data.feature_names
     models["forest"][-1].n_jobs = None  # Threads would add up its trees in a different order each time.
