@@ -57,7 +57,8 @@ def check_learner(
     Checked on the given environment.
     """
     if env is not None and not hasattr(env, "make_instance"):
-        raise InputError(f"env must be an environment or an sj.Game, not {env!r:.60}.")
+        hint = " Call it, and pass what it makes." if callable(env) else ""
+        raise InputError(f"env must be an environment or an sj.Game, not {env!r:.60}.{hint}")
     if axis := next(find_axes(learner), None):
         raise InputError(f"{label_of(learner)} is swept over {axis.name!r}: give it one value.")
     return _report(learner, env, None if horizon is None else check_horizon(horizon)).raised(raises)

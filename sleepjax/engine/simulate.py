@@ -54,7 +54,8 @@ def simulate(
     Args:
         learners: a list, or a dict from labels to learners.
         env: an environment, or a function that makes one from the values of the axes that its parameters name. A
-            parameter called `rng` gets each draw's NumPy generator, the same at every point.
+            parameter called `rng` gets each draw's NumPy generator, the same at every point, and one called `draw`
+            gets the draw's number.
         horizon: the rounds in a run, at most 10^9. For a learner with `done`, it is only a cap.
         seeds: a count, or a list of indices. A seed fixes the rounds of a run within its draw.
         draws: likewise. A draw fixes the instance.

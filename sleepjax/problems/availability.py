@@ -168,6 +168,8 @@ def availability_of(awake: object, num_arms: int) -> Availability:
         chances = np.ones(len(awake.sets)) if awake.probabilities is None else awake.probabilities
         cumulative = np.cumsum(chances, dtype=np.float64)
         return Listed.of(awake.masks(num_arms), cumulative=(cumulative / cumulative[-1]).astype(np.float32))
+    if callable(awake):
+        raise InputError("awake cannot be a function. To work out who is awake in each round, write an sj.Game.")
     if isinstance(awake, np.ndarray) and awake.dtype == bool and awake.ndim == 2 and awake.size:
         values = awake  # which may be large, and need not be copied
     else:

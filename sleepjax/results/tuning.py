@@ -58,7 +58,7 @@ def tune(
     Each learner runs on its own grid, so grids add rather than multiply. The runs' key is a hash of `key`, so their
     draws and rounds are none that `simulate` uses, and the winner's luck does not carry over to it. What is not random,
     such as a `Table` of losses, is of course the same in both. A best value that is the least or the greatest of its
-    axis brings a warning, since a better one may lie beyond.
+    axis brings a warning, since a better one may lie beyond. So does an axis whose values all score the same.
 
     Settings are compared on the same runs. Runs that are NaN at every setting are left out, and a setting with other
     runs that are NaN is passed over. Both bring a warning. So do runs that had not stopped at the cap, and by
@@ -184,7 +184,9 @@ def _best(
     chosen = {name: scores[name].values[index].item() for name, index in point.items()}
     for name, value in chosen.items():
         values, along = scores[name], scores.isel(point | {name: slice(None)})
-        if _is_ordered(learner, values) and value in (values.min(), values.max()) and along.min() < along.max():
+        if along.count() > 1 and along.min() == along.max():
+            messages.append(f"{label} scores the same at every {name}{where}, so tuning it has changed nothing.")
+        elif _is_ordered(learner, values) and value in (values.min(), values.max()) and along.min() < along.max():
             side = "smaller" if value == values.min() else "larger"
             messages.append(
                 f"{label}'s best {name}{where}, {value:g}, lies at the edge of its grid. Try {side} values too."

@@ -280,3 +280,9 @@ def test_a_cpus_tile_counts_its_rounds_once_for_all_its_runs():
     loops = program.executable.lower().as_text().split("cond {")[1:]
     assert loops
     assert not any("tensor<32x" in loop.split("} do {")[0] for loop in loops)
+
+
+def test_a_function_may_pick_its_instance_by_the_draws_number():
+    own = [sj.Environment(sj.Bernoulli([mean, mean])) for mean in (0.0, 1.0, 1.0, 0.0)]
+    result = sj.simulate(sj.Uniform(), lambda draw: own[draw], horizon=5, draws=[1, 2, 3], seeds=1)
+    assert sj.final(result).loss.values.ravel().tolist() == [5, 5, 0]

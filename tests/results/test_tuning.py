@@ -29,7 +29,8 @@ def test_a_best_value_at_the_edge_is_named():
     env = sj.Environment(sj.Bernoulli(MEANS))
     with pytest.warns(UserWarning, match="Fixed's best a, 1, lies at the edge of its grid. Try smaller"):
         sj.tune(Fixed(sj.over("a", [2, 1, 3])), env, **RUNS)
-    sj.tune(Fixed(sj.over("a", [2, 3])), env, **RUNS)  # no value is better than another
+    with pytest.warns(UserWarning, match="Fixed scores the same at every a"):
+        sj.tune(Fixed(sj.over("a", [2, 3])), env, **RUNS)
     sj.tune({"either": sj.over("which", [Fixed(0), Fixed(1)])}, env, **RUNS)  # the values have no order
 
 

@@ -17,7 +17,7 @@ from sleepjax.engine.arguments import as_arrays, check_horizon, check_learner_fo
 from sleepjax.engine.ledger import ALWAYS_RECORDED, RECORDABLE
 from sleepjax.errors import InputError, first_few
 from sleepjax.protocol.axes import MAX_POINTS, Axis, Lookup, find_axes, over, replace_axes, same_setting, substitute
-from sleepjax.protocol.keys import draw_rng
+from sleepjax.protocol.keys import Key, draw_rng
 from sleepjax.protocol.learner import AnyLearner, label_of
 from sleepjax.protocol.problem import Instance
 from sleepjax.protocol.tex import Tex
@@ -49,19 +49,24 @@ class Pair(NamedTuple):
 
 
 class Redrawn(NamedTuple):
-    """One point of an `env` function that has a parameter `rng`, and so makes another environment in each draw."""
+    """One point of an `env` function that makes another environment in each draw. `per_draw` names what it takes."""
 
     function: Callable[..., Any]
+    per_draw: list[str]
     axes: list[Axis]
     point: Point
 
     def make_instance(self, key: np.ndarray, index: int, analyse: bool) -> Instance:
-        made = self.function(rng=draw_rng(key, index, _ENV_RNG_PART))
+        made = self.function(**_of_draw(self.per_draw, key, index))
         _check_same_axes(self.axes, list(find_axes(made)), "draw")
         return _at_point(made, self.point).draw(key, index, analyse=analyse)
 
     def forget_user_code(self) -> None:
         """It keeps nothing."""
+
+
+def _of_draw(names: list[str], key: Key, index: int) -> dict[str, object]:
+    return {name: index if name == "draw" else draw_rng(key, index, _ENV_RNG_PART) for name in names}
 
 
 class Grid:
@@ -162,19 +167,20 @@ class Grid:
 
     def _worlds(self, env: Any, arguments: dict[str, object] | None, horizon: object) -> Iterator[World]:
         first = None
-        takes_rng = arguments is not None and "rng" in inspect.signature(env).parameters and "rng" not in arguments
+        per_draw = [] if arguments is None else [name for name in _asked_of_draws(env) if name not in arguments]
         for outer in self._points(self._register_axes([arguments, horizon]), {}):
             rounds = check_horizon(substitute(horizon, outer))
             made = env
             if arguments is not None:
                 function = functools.partial(env, **substitute(arguments, outer))
-                made = function(rng=draw_rng(0, 0, _ENV_RNG_PART)) if takes_rng else function()
+                made = function(**_of_draw(per_draw, 0, 0))
             if first is None:
                 first, names = list(find_axes(made)), self._register_axes(made)
             elif arguments is not None:
                 _check_same_axes(first, list(find_axes(made)), "point")
             for point in self._points(names, outer):
-                yield World(point, Redrawn(function, first, point) if takes_rng else _at_point(made, point), rounds)
+                at_point = Redrawn(function, per_draw, first, point) if per_draw else _at_point(made, point)
+                yield World(point, at_point, rounds)
 
     def _pairs(self, label: str, learner: AnyLearner) -> Iterator[Pair]:
         names, made = self._register_axes(learner), {}
@@ -219,6 +225,12 @@ def _at_point(env: object, point: Point) -> Any:
     return concrete
 
 
+def _asked_of_draws(function: Any) -> list[str]:
+    """Its parameters that get each draw's generator and number. A `draw` with a default may mean something else."""
+    parameters = inspect.signature(function).parameters.values()
+    return [one.name for one in parameters if one.name == "rng" or (one.name == "draw" and one.default is one.empty)]
+
+
 def _arguments(function: Any, horizon: object, settings: object) -> dict[str, object]:
     """What to pass an `env` that is a function: the axes that its parameters default to, or name in `settings`."""
     axes = [axis for axis in find_axes(settings) if not isinstance(axis, Lookup)]
@@ -229,7 +241,9 @@ def _arguments(function: Any, horizon: object, settings: object) -> dict[str, ob
             arguments[name] = parameter.default
         elif name in known:
             arguments[name] = known[name]
-        elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD and name != "rng":
+        elif name in ("rng", "draw"):
+            continue
+        elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD:
             raise InputError(f"env's parameter {name!r} names no axis. Give its values in axes={{{name!r}: [...]}}.")
     return arguments
 

@@ -266,7 +266,7 @@ class Compiler:
         self.cores, self._expected = usable_cores(), expected
         self._seen: set[int] = set()
         self._pool = thread_pool(self.cores, "sleepjax-compiler")
-        self._waiting: list[tuple[str, Executable, Future[object]]] = []
+        self._waiting: list[tuple[str, int, Executable, Future[object]]] = []
 
     def __enter__(self) -> Self:
         return self
@@ -279,7 +279,7 @@ class Compiler:
         if id(program) not in self._seen:
             self._seen.add(id(program))
             if not (executable := program.executable).is_ready:
-                self._waiting.append((label, executable, self._pool.submit(executable.compiled)))
+                self._waiting.append((label, len(self._seen), executable, self._pool.submit(executable.compiled)))
 
     def wait(self, seconds: float) -> bool:
         """Wait up to so long for all that was started, and say whether any is left."""
@@ -287,10 +287,11 @@ class Compiler:
 
     def status(self) -> str:
         """What is being compiled, in words. Loading from disk does not count."""
-        self._waiting = [(label, one, future) for label, one, future in self._waiting if not future.done()]
-        label = next((label for label, one, _ in self._waiting if one.needs_compiling), None)
-        number = max(1, len(self._seen) - len(self._waiting) + 1)
-        return "" if label is None else f"Compiling {label} ({number} of {max(self._expected, len(self._seen))})"
+        self._waiting = [entry for entry in self._waiting if not entry[-1].done()]
+        for label, number, executable, _ in self._waiting:
+            if executable.needs_compiling:
+                return f"Compiling {label} ({number} of {max(self._expected, len(self._seen))})"
+        return ""
 
 
 def thread_pool(threads: int, name: str) -> ThreadPoolExecutor:

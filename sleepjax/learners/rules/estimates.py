@@ -142,7 +142,7 @@ class Estimates(NamedTuple):
             raise InputError(
                 f"where arms do not wake at random it compares every pair of them, so it takes at most "
                 f"{MAX_PAIRED_ARMS:,} arms, not {size:,}. Use sj.AdaNormalHedge if every awake loss is seen, and "
-                "otherwise sj.AUERN for fixed means or sj.DiscountedUCB for changing ones."
+                "otherwise sj.Thompson for fixed means or sj.DiscountedUCB for changing ones."
             )
         pairs = None if problem.steady_waking and size**2 > SMALL else HeadToHead.start(size)
         return Estimates(Sum.zeros(size), Attendance.start(size), pairs)
