@@ -166,14 +166,13 @@ ONE_BY_ONE = [*PLAIN, *(through(name, helper) for name, helper in HELPERS.items(
 SHARING = [by_simulate, by_rollout, under_vmap, after_estimate]
 
 
-@pytest.mark.parametrize("run", [by_simulate, by_rollout])
 @pytest.mark.parametrize("case", ONE_BY_ONE)
-def test_changed_code_is_run_and_unchanged_code_is_not_compiled_again(case, run, monkeypatch):
-    assert_follows_changes(run, *case(monkeypatch))
+def test_changed_code_is_run_and_unchanged_code_is_not_compiled_again(case, monkeypatch):
+    assert_follows_changes(by_simulate, *case(monkeypatch))
 
 
 @pytest.mark.filterwarnings("ignore:.*edge of its grid")
-@pytest.mark.parametrize("run", [under_vmap, after_estimate, by_tune, under_jit, by_live])
+@pytest.mark.parametrize("run", [by_rollout, under_vmap, after_estimate, by_tune, under_jit, by_live])
 @pytest.mark.parametrize("case", TOGETHER)
 def test_every_other_way_to_play_follows_changed_code(case, run, monkeypatch):
     assert_follows_changes(run, *case(monkeypatch))

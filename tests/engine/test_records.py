@@ -38,7 +38,7 @@ def table(delay):
 @pytest.mark.parametrize(("make", "delay"), [(table, 0), (table, 1), (table, 10**9), (Rows, 7)])
 def test_feedback_arrives_late_and_says_from_when(make, delay):
     run = sj.rollout(Listener(sj.Needs(delay=True)), make(delay).draw(analyse=False), 0, record="action", **EVERY_ROUND)
-    notes, rounds = run.state
+    notes, rounds = run.state[0].read(), run.state[1]
     source = np.maximum(np.arange(T) - delay, 0)
     np.testing.assert_array_equal(rounds, source)
     np.testing.assert_array_equal(notes["losses"], np.r_[np.zeros((1, K)), TABLE * AWAKE][source])

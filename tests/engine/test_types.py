@@ -43,10 +43,14 @@ def test_a_first_state_that_its_later_type_cannot_hold_is_refused(first, later):
         regrets(Own(first, lambda state, obs: (obs.t.astype(later), 0)))
 
 
-@pytest.mark.parametrize(("first", "later"), [(2.0, int), (1, bool), (2, float), (0.5, jnp.bfloat16)])
-def test_a_python_number_takes_a_type_that_holds_it(first, later):
-    learner = Own(lambda: first, lambda state, obs: (jnp.zeros((), later), (state == jnp.asarray(first, later)) * 1))
-    assert regrets(learner) == (1, 1)
+def test_a_python_number_takes_a_type_that_holds_it():
+    first, later = [2.0, 1, 2, 0.5], [int, bool, float, jnp.bfloat16]
+
+    def play(state, obs):
+        kept = jnp.array(list(map(jnp.equal, state, map(jnp.asarray, first, later))))
+        return [jnp.zeros((), dtype) for dtype in later], kept.all() * 1
+
+    assert regrets(Own(lambda: first, play)) == (1, 1)
 
 
 def test_a_type_may_pass_from_one_leaf_to_the_next():
@@ -70,10 +74,18 @@ def test_a_games_first_state_is_not_rounded():
         regrets(sj.Uniform(), Halved())
 
 
-@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16, jnp.float8_e4m3fn])
-def test_narrow_floats_are_played(dtype):
-    steps = jnp.array([2, 1], dtype)
-    assert regrets(Own(lambda: jnp.zeros(2, dtype), lambda state, obs: (state + steps, state.argmin()))) == (2, 2)
+def lowest_in_all(state):
+    """Arm 1 only if it is the lowest in every array."""
+    return jnp.array([array.argmin() for array in state]).min()
+
+
+def test_narrow_floats_are_played():
+    steps = [jnp.array([2, 1], dtype) for dtype in (jnp.bfloat16, jnp.float16, jnp.float8_e4m3fn)]
+
+    def play(state, obs):
+        return list(map(jnp.add, state, steps)), lowest_in_all(state)
+
+    assert regrets(Own(lambda: list(map(jnp.zeros_like, steps)), play)) == (2, 2)
 
 
 def test_a_setting_may_be_bfloat16():
@@ -146,9 +158,10 @@ def test_static_settings_that_compare_equal_are_told_apart():
     assert result.regret.values.ravel().tolist() == [0, 3]
 
 
-@pytest.mark.parametrize("function", [jax.nn.relu, jax.checkpoint(jnp.abs), lambda x: jax.scipy.special.xlogy(x, 3.0)])
-def test_init_may_call_functions_with_rules_of_their_own(function):
-    assert regrets(Own(lambda: function(jnp.array([5.0, 2.0])), lambda state, obs: (state + 1, state.argmin()))) == (
-        3,
-        3,
-    )
+def test_init_may_call_functions_with_rules_of_their_own():
+    functions = jax.nn.relu, jax.checkpoint(jnp.abs), lambda x: jax.scipy.special.xlogy(x, 3.0)
+
+    def first():
+        return [function(jnp.array([5.0, 2.0])) for function in functions]
+
+    assert regrets(Own(first, lambda state, obs: ([array + 1 for array in state], lowest_in_all(state)))) == (3, 3)

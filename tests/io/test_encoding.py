@@ -107,7 +107,7 @@ def test_experts_refuse_files_that_were_read_apart(write, categories):
     train = sj.load_dataset(towns("train.csv", "ash", "moss", "reed"), categories=categories)
     models = sj.experts.FromModels([DecisionTreeClassifier().fit(train.features, train.labels)])
     path = towns("test.csv", "moss", "reed", "yew")
-    for experts in (models, sj.experts.train(train, 0.2, steps=1)):
+    for experts in (models, sj.experts.train(train, 0.2, inits=1, hidden=0, steps=1)):
         with pytest.raises(sj.InputError, match=r"encoded apart.*'ash'.*like=train"):
             sj.Abstention(sj.load_dataset(path, categories=categories), 0.2, experts).describe()
     assert sj.Abstention(sj.load_dataset(path, like=train), 0.2, models).describe().experts.error[0] == 0

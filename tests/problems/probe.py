@@ -1,5 +1,6 @@
 """A learner that plays at random and writes down all that it is shown."""
 
+import math
 from types import SimpleNamespace
 
 import jax
@@ -13,17 +14,33 @@ from sleepjax.protocol.randomness import uniform
 RECORD = ("action", "pulls", "observations", "expert_regret")
 
 
+def shapes_of_notes(arms):
+    shapes = dict.fromkeys(("region", "row", "last_action", "last_region", "seen_own", "own_loss", "labelled"), ())
+    shapes |= dict.fromkeys(("awake", "last_awake", "seen", "losses"), (arms,))
+    return shapes | dict.fromkeys(("graph", "last_graph"), (arms, arms))
+
+
+@sj.pytree
+class Notebook:
+    """All of a round's notes are in one row, which is quicker to compile than an array for each."""
+
+    rows: jax.Array
+    arms: int = sj.static()
+
+    def read(self):
+        shapes = shapes_of_notes(self.arms)
+        parts = np.split(np.asarray(self.rows), np.cumsum(list(map(math.prod, shapes.values())))[:-1], axis=1)
+        return {name: part.reshape(-1, *shapes[name]) for name, part in zip(shapes, parts, strict=True)}
+
+
 @sj.pytree
 class Probe(sj.Learner):
     needs: sj.Needs = sj.static(default=sj.Needs())
     label = "probe"
 
     def init(self, problem):
-        arms = problem.num_arms
-        shapes = dict.fromkeys(("region", "row", "last_action", "last_region", "seen_own", "own_loss", "labelled"), ())
-        shapes |= dict.fromkeys(("awake", "last_awake", "seen", "losses"), (arms,))
-        shapes |= dict.fromkeys(("graph", "last_graph"), (arms, arms))
-        return {name: jnp.full((problem.horizon, *shape), -9.0) for name, shape in shapes.items()}
+        width = sum(map(math.prod, shapes_of_notes(problem.num_arms).values()))
+        return Notebook(jnp.zeros((problem.horizon, width)), problem.num_arms)
 
     def step(self, state, obs):
         last = obs.last
@@ -31,12 +48,12 @@ class Probe(sj.Learner):
         shown |= {"last_action": last.action, "last_awake": last.awake, "last_region": last.region}
         shown |= {"seen": last.seen, "losses": last.losses, "seen_own": last.seen_own, "own_loss": last.loss}
         shown |= {"last_graph": last.graph, "row": None if obs.features is None else obs.features[0]}
-        state = state | {
-            name: state[name].at[obs.t - 1].set(value.astype(jnp.float32))
-            for name, value in shown.items()
-            if value is not None
-        }
-        return state, sample(obs.awake, uniform(obs.key))
+        notes = [
+            jnp.full(shape, -9.0 if shown[name] is None else shown[name], jnp.float32).ravel()
+            for name, shape in shapes_of_notes(state.arms).items()
+        ]
+        rows = state.rows.at[obs.t - 1].set(jnp.concatenate(notes))
+        return Notebook(rows, state.arms), sample(obs.awake, uniform(obs.key))
 
 
 def probe(env, horizon, key=0, **needs):
@@ -46,7 +63,7 @@ def probe(env, horizon, key=0, **needs):
     """
     instance = env.draw(analyse=False)
     trace = sj.rollout(Probe(sj.Needs(**needs)), instance, key, horizon=horizon, checkpoints="all", record=RECORD)
-    notes, recorded = jax.device_get((trace.state, trace.recorded))
+    notes, recorded = trace.state.read(), jax.device_get(trace.recorded)
     assert notes["last_action"][0] == -1
     for name in ("seen", "losses", "last_awake", "seen_own", "own_loss"):
         assert not notes[name][0].any(), f"round 1 was shown {name}"

@@ -65,7 +65,7 @@ def test_replayed_rows_are_compared_with_what_was_best_on_them(kind):
 
 def test_rows_are_drawn_uniformly_with_replacement():
     env = given("inside ring").env(COST, replay=False)
-    rows = np.concatenate([probe(env, ROWS, key=key, view="sleeping").row for key in range(20)])
+    rows = probe(env, 20 * ROWS, view="sleeping").row
     assert set(rows) == set(range(ROWS))
     assert_frequency(rows[:, None] // 60 == np.arange(10), 0.1)
     assert len(set(rows[: ROWS - 1])) == pytest.approx(ROWS * (1 - 1 / np.e), abs=35)

@@ -36,7 +36,7 @@ class Keeper(Probe):
 def test_the_cost_that_is_shown_comes_from_earlier_deferrals_alone():
     experts, wrong, env = with_a_person(order="given")
     notes, costs = sj.rollout(Keeper(), env.draw(), 0, horizon=ROWS).state
-    deferred = np.asarray(notes["labelled"][1:]) == 0
+    deferred = notes.read()["labelled"][1:] == 0
     expected = np.full(ROWS, PRICE)
     for row, region in enumerate(experts.pattern):
         earlier = experts.pattern[:row] == region
