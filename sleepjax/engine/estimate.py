@@ -65,7 +65,7 @@ def _in_words(seconds: float) -> str:
 def estimate(learners: Learners, env: object, **arguments: Any) -> Estimate:
     """The time, memory and disk that `simulate` would take with the same arguments.
 
-    It compiles each program and runs it for about 0.1 s. The time includes compiling, but not saving.
+    It compiles each program and runs it briefly. The time includes compiling, but not saving.
     """
     for name in ("out", "attrs", "overwrite"):
         arguments.pop(name, None)
@@ -127,9 +127,14 @@ def _trial(program: Program, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
         if progress.t > rounds[-1]:
             rounds.append(progress.t)
             clock.append(time.perf_counter())
-        if clock[-1] - clock[0] >= _TRIAL_SECONDS:
+        if clock[-1] - clock[0] >= _TRIAL_SECONDS and _shows_the_pace(np.diff(rounds), np.diff(clock)):
             break
     return np.diff(rounds), np.diff(clock)
+
+
+def _shows_the_pace(rounds: np.ndarray, seconds: np.ndarray) -> bool:
+    """Whether the last chunk was mostly rounds, or as long as chunks get. A short one can be mostly `init`."""
+    return len(rounds) > 1 and bool(seconds[-1] > 3 * seconds.min() or rounds[-1] < 2 * rounds[-2])
 
 
 def _seconds_for(program: Program, tile: Tile) -> float:

@@ -47,6 +47,23 @@ def test_time_is_scaled_up_from_the_trial(monkeypatch):
     assert sj.estimate(sj.AUERN(), ENV, seeds=4, draws=10**6, **SMALL).seconds == pytest.approx(10**6 * 0.6 / 2)
 
 
+def test_a_slow_start_is_not_taken_for_the_time_of_a_round(monkeypatch):
+    """On a clock by which each call takes 1 s, and each round 0.001 s more."""
+    clock = SimpleNamespace(now=0.0)
+
+    def chunks(*_):
+        t = 0
+        for rounds in [1, 5, 25, 125, 600, 2000, 3300] + [4000] * 100:
+            t, clock.now = t + rounds, clock.now + 1 + rounds / 1000
+            yield [SimpleNamespace(t=t)]
+
+    monkeypatch.setattr(estimate, "chunks_of", chunks)
+    monkeypatch.setattr(estimate, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    guess = sj.estimate(sj.AUERN(), ENV, seeds=4, **SMALL | {"horizon": 400_000, "checkpoints": 1})
+    assert guess.seconds == pytest.approx(100 + 400, rel=0.1)
+    assert clock.now < 15
+
+
 def test_a_sweep_that_cannot_fit_is_estimated_without_allocating():
     tracemalloc.start()
     guess = sj.estimate(sj.AUERN(), ENV, seeds=2 * 10**9, draws=10**9, **SMALL)
