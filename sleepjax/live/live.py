@@ -18,7 +18,7 @@ from sleepjax.engine.match import step_of
 from sleepjax.errors import InputError, check_count
 from sleepjax.live import saving
 from sleepjax.live.models import ModelRounds
-from sleepjax.live.rounds import ArmRounds, ExpertRounds, refuse_given
+from sleepjax.live.rounds import ArmRounds, ExpertRounds, refuse_given, unchanged_on_error
 from sleepjax.live.settings import Setup
 from sleepjax.problems.abstention.environment import Abstention
 from sleepjax.problems.feedback import check_needs, feature_faults, judge_action
@@ -183,11 +183,12 @@ class Live:
             raise InputError(f"Call observe for round {self.t} before acting again; observe() if nothing was seen.")
         if self.t == self._horizon:
             raise InputError(f"The horizon of {self._horizon:,} rounds has been reached.")
-        if isinstance(self._rounds, ModelRounds):
-            shown = self._rounds.show(awake, graph, accepts, features, scores, cost)
-        else:
-            refuse_given("unless Live is given an environment", scores=scores, cost=cost)
-            shown = self._rounds.show(awake, graph, accepts, features)
+        with unchanged_on_error(self._rounds.labels):
+            if isinstance(self._rounds, ModelRounds):
+                shown = self._rounds.show(awake, graph, accepts, features, scores, cost)
+            else:
+                refuse_given("unless Live is given an environment", scores=scores, cost=cost)
+                shown = self._rounds.show(awake, graph, accepts, features)
         t = self.t + 1
         state, outcome = self._step(self._learner, self._first, self._state, self._key, np.int32(t), shown, self._last)
         action, faulty, fault = np.asarray(outcome).tolist()
@@ -216,7 +217,8 @@ class Live:
             if losses is not None or not isinstance(self._rounds, ModelRounds):
                 raise InputError("label= stands in place of the losses, and only if Live was given an environment.")
             losses = self._rounds.losses_for(label)
-        self._last = self._rounds.feedback(self.t, self._shown, self._action, losses, graph)
+        with unchanged_on_error(self._rounds.labels):
+            self._last = self._rounds.feedback(self.t, self._shown, self._action, losses, graph)
         self._waiting = False
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -5,9 +5,10 @@
 the next compiled step.
 """
 
+import contextlib
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeGuard, cast
 
 import numpy as np
@@ -338,6 +339,18 @@ class Labels:
     def knows(self, table: "pd.DataFrame") -> bool:
         """Whether these rows are labelled by the same names or by their numbers, and not by something else."""
         return set(map(str, table.index)) in (set(map(str, self.names or ())), set(map(str, range(self.size))))
+
+
+@contextlib.contextmanager
+def unchanged_on_error(labels: Sequence[Labels]) -> Iterator[None]:
+    """Input that is refused, perhaps for its very names, must not fix the order of later input."""
+    before = [one.names for one in labels]
+    try:
+        yield
+    except Exception:
+        for one, names in zip(labels, before, strict=True):
+            one.names = names
+        raise
 
 
 def _is_numbered(values: object) -> "TypeGuard[pd.Series | pd.DataFrame]":

@@ -40,6 +40,17 @@ def test_losses_follow_the_graphs_names_or_else_their_own_first_order(graph):
         live.observe(pd.Series({"good": 0.0, "other": 1.0}))
 
 
+def test_refused_input_fixes_no_names():
+    live = sj.Live(sj.LinUCB(), 2, horizon=9, feature_shape=2)
+    with pytest.raises(sj.InputError, match="features"):
+        live.act(features=pd.Series({"id": np.nan, "x": 2.0}))
+    live.act(features=pd.Series({"y": 1.0, "x": 2.0}))
+    with pytest.raises(sj.InputError, match="losses"):
+        live.observe(pd.Series({"a": np.nan, "b": np.nan}))
+    live.observe(pd.Series({"good": 0.0, "bad": 1.0}))
+    assert live.t == 1
+
+
 def test_the_first_order_outlasts_a_save(tmp_path):
     def start():
         return sj.Live(sj.LinUCB(), 2, horizon=9, feature_shape=2)
