@@ -40,7 +40,8 @@ and leaves the truth unseen. An expert is one of 100 random hyperplanes, and abs
   FS       full supervision: sees every label, even after abstaining, and seeks the one best expert
 
 Learning pays where a learner loses less in a round than the cost, which always abstaining loses.
-Regret is the total loss beyond that of the best choice in each ring. No single expert matches that, so FS lags.
+Regret is the total loss beyond that of the best choice in each ring. No single expert matches
+that, so FS lags.
 """
 FAILED = 1
 MISUSED = 2

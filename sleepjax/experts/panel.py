@@ -81,7 +81,7 @@ class Rule:
         if self._reads_features and schema is not None and any(column.levels for column in schema.columns):
             frame = _as_frame(new)
             new = new if frame is None else encode_rows(self._data, frame)
-        return new.unfamiliar if isinstance(new, Encoded) and new.unfamiliar is not None else False
+        return new.unfamiliar if isinstance(new, Dataset | Encoded) and new.unfamiliar is not None else False
 
     def __repr__(self) -> str:
         return f"<Rule: {self.name}>"

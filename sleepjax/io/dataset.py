@@ -96,6 +96,7 @@ class Dataset:
         classes: the sorted distinct labels; [negative, positive] for a binary task; None for regression.
         targets: (rows,), each row's int32 index into `classes`, or its float label for regression.
         missing: (rows, d), a mask of the cells of `features` that `load_dataset` filled in, or None if there are none.
+        unfamiliar: (rows,), after `like=`: a mask of the rows with a category that the other data lacks.
         index: (rows,), each row's label in the pandas object it came from, or its number in the file; None for arrays.
         unlabelled: how many rows `load_dataset` dropped for want of a label.
         label_name: the name of the column that the labels came from, if it had one.
@@ -118,6 +119,7 @@ class Dataset:
     name: str
     notes: tuple[str, ...]
     missing: np.ndarray | None = None
+    unfamiliar: np.ndarray | None = None
     index: np.ndarray | None = None
     unlabelled: int = 0
     label_name: str | None = None
@@ -232,6 +234,7 @@ def part_of(data: Dataset, role: str, rows: np.ndarray, how: str) -> Dataset:
     return data._changed(
         **{field: getattr(data, field)[rows] for field in ("features", "labels", "targets")},
         missing=data.missing[rows] if data.missing is not None and data.missing[rows].any() else None,
+        unfamiliar=None if data.unfamiliar is None else data.unfamiliar[rows],
         index=None if data.index is None else data.index[rows],
         name=f"{data.name} ({role})",
         notes=(*data.notes, f"The {role} part: {len(rows):,} of {len(data):,} rows, {how}."),

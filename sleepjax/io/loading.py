@@ -190,6 +190,7 @@ def _encode_like(source: Source, like: Dataset, options: ReadOptions) -> Dataset
     return like._changed(
         features=np.ascontiguousarray(encoded.features),
         missing=encoded.missing,
+        unfamiliar=encoded.unfamiliar,
         labels=labels,
         targets=encode_targets(labels, like.classes, like.positive),
         notes=tuple(notes),

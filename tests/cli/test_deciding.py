@@ -163,5 +163,7 @@ def test_a_saved_rule_decides_as_the_command_did_and_defers_a_new_category(cli):
     rule = pickle.loads(Path("rule.pkl").read_bytes())
     assert rule("new.csv").tolist() == rule(pd.read_csv("new.csv")).tolist() == ["no", None, "no"]
     assert rule({"kind": "R", "x": -2}).tolist() == [None]
+    labelled = pd.read_csv("old.csv").iloc[:2].assign(kind=["red", "R"], x=-2)
+    assert rule(sj.load_dataset(labelled, like=sj.load_dataset("old.csv"))).tolist() == ["no", None]
     assert "already exists" in cli("abstain old.csv --cost 0.1 --save-rule rule.pkl", 1).err
     assert "end in .pkl" in cli("abstain old.csv --cost 0.1 --save-rule old.csv --overwrite", 1).err
