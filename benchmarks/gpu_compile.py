@@ -40,7 +40,9 @@ def compile_and_list(lowered, options):
     """The optimised program's text, and its thunks."""
     with tempfile.TemporaryDirectory() as folder:
         compiled = lowered.compile(options | {"xla_dump_to": folder})
-        (thunks,) = Path(folder).glob("*.thunk_sequence_after_thunk_passes.txt")
+        # XLA lists them a second time only if it puts some in a CUDA graph.
+        in_graphs = list(Path(folder).glob("*.thunk_sequence_after_thunk_passes.txt"))
+        (thunks,) = in_graphs or Path(folder).glob("*.thunk_sequence.txt")
         (metadata,) = Path(folder).glob("*.thunk_metadata.txt")
         return compiled.as_text(), launches.parse(thunks.read_text(), metadata.read_text())
 
