@@ -40,6 +40,7 @@ Grid = np.ndarray
 
 _MOST_STEPS = 1200  # in a round, counting each entry; compile time grows faster than this
 _ROUNDS_TO_A_KERNEL = 2
+_CHEAP_TO_COPY = 4096  # numbers in an array of one run
 
 
 class Unroll(Rewriter):
@@ -125,11 +126,14 @@ class EntriesApart(Rewriter):
         tied, arrays = lax.optimization_barrier((loop.consts, arrays))
         carry = [grid if array is None else array for grid, array in zip(loop.carry, arrays, strict=True)]
         xs = [_as_grid(array) if array.size <= SMALL else array for array in loop.xs]
+        # With no barrier between one round's read of an array and the next one's write, XLA may copy the array.
+        is_large = any(type_of(var).size > _CHEAP_TO_COPY for var in loop.body.jaxpr.outvars)
+        together = 1 if is_large else _ROUNDS_TO_A_KERNEL
         ys = []
-        for first in range(0, loop.length, _ROUNDS_TO_A_KERNEL):
+        for first in range(0, loop.length, together):
             consts = [new if jnp.ndim(new) else old for new, old in zip(tied, loop.consts, strict=True)]
             stretch = []
-            for turn in range(first, min(first + _ROUNDS_TO_A_KERNEL, loop.length)):
+            for turn in range(first, min(first + together, loop.length)):
                 outputs = self.evaluate(loop.body, consts + carry + [array[turn] for array in xs])
                 carry = outputs[: len(carry)]
                 stretch.append(list(map(self.split, outputs[len(carry) :])))

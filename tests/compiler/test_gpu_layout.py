@@ -115,6 +115,24 @@ def test_rounds_become_arithmetic_on_vectors_of_runs():
     assert {"while", "scan", "argmin", "reduce_min", "reduce_max", "scatter-add", "gather"}.isdisjoint(names)
 
 
+def test_rounds_that_write_a_large_array_do_not_share_a_kernel():
+    def barriers(rows):
+        def play(ring, t):
+            ring = ring.at[t % rows].set(t)
+            return ring, ring[(t + 1) % rows]
+
+        def run(seed):
+            def turn(now):
+                return now[0] + 4, lax.scan(play, now[1], now[0] + jnp.arange(4), unroll=True)[0]
+
+            return lax.while_loop(lambda now: now[0] < 20, turn, (0, jnp.full(rows, seed)))[1]
+
+        mapped = Lanes(7, 512, on_cpu=False, apart=9).map(run, (-1,))
+        return str(jax.make_jaxpr(mapped)(jnp.arange(7))).count("optimization_barrier")
+
+    assert barriers(rows=5000) == barriers(rows=1000) + 2  # four kernels, against two
+
+
 @pytest.mark.parametrize(
     ("mark", "platform", "kept"),
     [(materialize, "cpu", True), (materialize, "cuda", False), (materialize_always, "cuda", True)],
