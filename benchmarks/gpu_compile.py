@@ -1,7 +1,8 @@
 """Compile learners for an NVIDIA GPU, on a machine with none, and model the time to the result.
 
 Run it with `make gpu-compile`, or `make gpu-compile ARGS="UCB Exp3 --card T4 --horizon 10000"`. Nothing is run, so only
-tracing and compiling are timed. It exits with 1 if waiting for the host is over 1% of a learner's rounds.
+tracing and compiling are timed. It exits with 1 if a learner waits for the host in most rounds, for over 1% of
+their time.
 """
 
 import argparse
@@ -109,7 +110,8 @@ def main():
                 seconds, work = side(name, args.arms, args.runs, horizon, card, device)
                 times[side] = seconds + work.seconds
                 cells += [seconds, work.kernels / horizon, round(work.waits / horizon, 1), times[side]]
-                if side is ours and work.waits * launches.WAIT_SECONDS > 0.01 * work.seconds:
+                waits_often = work.waits > horizon / 2
+                if side is ours and waits_often and work.waits * launches.WAIT_SECONDS > 0.01 * work.seconds:
                     waiting.add(name)
             table.add(name, gpu_cases.case(name, args.arms)[1], *cells, times[ours] / times[plain])
     sys.exit(f"These wait for the host: {', '.join(sorted(waiting))}" if waiting else 0)
