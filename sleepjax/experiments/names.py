@@ -57,6 +57,7 @@ def find_public(name: str, folder: Path, home: str = "") -> object:
     """The public object called `name`, or the user's "module:name".
 
     A subpackage's name may be left out. If several objects then fit, the one in the subpackage `home` is meant.
+    The parts of learners in `rules` come last, so "bernoulli" is the losses and not the random number.
     """
     if ":" in name:
         return import_name(name, folder)
@@ -66,6 +67,7 @@ def find_public(name: str, folder: Path, home: str = "") -> object:
         ordered = sorted(known, key=lambda one: not one.startswith(f"{home}."))
         raise unknown_name("type", name, ordered if "." in name else map(_last, ordered))
     fitting = [one for one in fitting if one.startswith(f"{home}.")] or fitting
+    fitting = [one for one in fitting if not one.startswith("rules.")] or fitting
     fitting = [one for one in fitting if name == one] or [one for one in fitting if name == _last(one)] or fitting
     if len(fitting) > 1:
         raise InputError(f"{name!r} could be {' or '.join(map(repr, fitting))}. Write one of those.")

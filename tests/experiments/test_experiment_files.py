@@ -93,6 +93,13 @@ def test_every_public_name_is_found():
 
 
 @pytest.mark.parametrize(
+    ("name", "meant"), [("bernoulli", sj.Bernoulli), ("uniform", sj.Uniform), ("Tally", sj.rules.Tally)]
+)
+def test_a_part_of_learners_gives_way_to_any_other_of_its_name(name, meant):
+    assert find_public(name, Path()) is meant
+
+
+@pytest.mark.parametrize(
     "losses",
     [
         '"l.csv"',
