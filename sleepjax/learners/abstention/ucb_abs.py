@@ -29,11 +29,12 @@ class UCBABS(Optimistic):
        lowest mean, breaking ties at random. That shows the label, which counts for every awake expert.
     2. Otherwise abstain, pay the cost, and learn nothing. The bounds fall as t grows, until a label is due again.
 
-    If no region groups several awake sets, and rows are drawn with replacement, its generalised sleeping regret is
-    O(log T) (Theorem 4).
+    With rows drawn with replacement, its generalised sleeping regret is O(log T) (Theorem 4). Where there are too
+    many awake sets, the environment groups them into coarse regions. Each expert then has its own n, and the theorem
+    does not apply.
 
     Args:
-        beta: the larger, the more labels it asks for before it abstains.
+        beta: the larger, the more labels it asks for before it abstains. The default is the paper's 5.
 
     >>> import sleepjax as sj
     >>> data = sj.Dataset([-2.0, -1.0, 1.0, 2.0], [1, 0, 0, 1])  # every hyperplane errs on half of the rows
@@ -48,12 +49,12 @@ class UCBABS(Optimistic):
     needs = Needs(abstention=True, regions=True)
 
     def init(self, problem: Problem) -> Tally:
-        return start_regions(problem, count=1)
+        return start_regions(problem, count=1)  # for each region, n and the experts' total losses
 
     def step(self, state: Tally, obs: Obs) -> tuple[Tally, Array]:
         regions = add_label(state, obs.last)
         here = take(regions, obs.region)
-        # Of experts that have the same count, the one with the least total has the lowest bound.
+        # Among experts that share an n, only the least total can have the lowest bound, so there is a bound for each n.
         bounds = lower_bound(least_totals(here), here.count, self.beta, obs.t)
         predicts = any_awake(bounds < obs.cost, obs)
         return regions, jnp.where(predicts, lowest_mean(here, obs), abstaining_arm(obs))
