@@ -79,6 +79,10 @@ def runs_that_differ(lanes, ours, theirs):
     return differ
 
 
+def whole_numbers(outputs):
+    return [leaf for leaf in jax.tree.leaves(outputs) if np.asarray(leaf).dtype.kind != "f"]
+
+
 def rounded_another_way(array, trial):
     """Each fraction moved by up to 16 units in its last place. Equal numbers stay equal, so true ties stay ties."""
     array = np.asarray(array)
@@ -90,7 +94,7 @@ def rounded_another_way(array, trial):
 
 
 def assert_same_play(learner, env, layout):
-    """Returns the number of near ties."""
+    """Returns the number of near ties: the times that rounding changed a play or a count, and not only a float."""
     lanes = LAYOUTS[layout]
     plain, (inputs, carry, stops, _) = program_of(learner, env, lanes, plain=True)
     fast, _ = program_of(learner, env, lanes, plain=False)
@@ -100,7 +104,7 @@ def assert_same_play(learner, env, layout):
         chunk = np.int32([t] + [t + ROUNDS] * (len(stops) - 1)), np.int32(1)
         expected, found = plain(inputs, carry, *chunk), fast(inputs, carry, *chunk)
         differ = runs_that_differ(lanes, found, expected)
-        near_ties += differ.sum()
+        near_ties += runs_that_differ(lanes, whole_numbers(found), whole_numbers(expected)).sum()
         for trial in range(50):
             if not differ.any():
                 break
