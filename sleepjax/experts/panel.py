@@ -67,21 +67,22 @@ class Rule:
         return pd.DataFrame({"answer": answers, "confidence": confidence, "defer": defers}, index)
 
     def _decide(self, new: "NewRows | str | os.PathLike[str]") -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-        if isinstance(new, str | os.PathLike):
-            if not self._reads_features or self._data.schema is None:
-                raise InputError("This rule reads no file, since its experts did not judge the features of one.")
-            new, _ = load_new_rows(Path(new), self._data)
-        forecast = next(itertools.islice(self._forecasts(new), self.predictor, None))
+        rows = self._read(new)
+        forecast = next(itertools.islice(self._forecasts(rows), self.predictor, None))
         answers = decode_labels(forecast.predicted, self._data.classes)
-        return answers, forecast.confidence, ~who_predicts([self], forecast)[:, 0] | self._unfamiliar(new)
+        unfamiliar = rows.unfamiliar if isinstance(rows, Dataset | Encoded) and rows.unfamiliar is not None else False
+        return answers, forecast.confidence, ~who_predicts([self], forecast)[:, 0] | unfamiliar
 
-    def _unfamiliar(self, new: NewRows) -> np.ndarray | bool:
-        """Which rows have a category that the labelled data lacks."""
-        schema = self._data.schema
-        if self._reads_features and schema is not None and any(column.levels for column in schema.columns):
-            frame = _as_frame(new)
-            new = new if frame is None else encode_rows(self._data, frame)
-        return new.unfamiliar if isinstance(new, Dataset | Encoded) and new.unfamiliar is not None else False
+    def _read(self, new: "NewRows | str | os.PathLike[str]") -> NewRows:
+        """A file, or a table with categories, encoded as the labelled data was. That marks its unfamiliar rows."""
+        schema = self._data.schema if self._reads_features else None
+        if isinstance(new, str | os.PathLike):
+            if schema is None:
+                raise InputError("This rule reads no file, since its experts did not judge the features of one.")
+            return load_new_rows(Path(new), self._data)[0]
+        has_categories = schema is not None and any(column.levels for column in schema.columns)
+        frame = _as_frame(new) if has_categories else None
+        return new if frame is None else encode_rows(self._data, frame)
 
     def __repr__(self) -> str:
         return f"<Rule: {self.name}>"
